@@ -1,0 +1,1 @@
+"""Ids, timelines, the feature kernel and the sample layout. Imports neither Ray nor torch."""

@@ -1,0 +1,122 @@
+"""The `labels` and `features` sections of the project file, as users write them."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from .section import Duration, Section
+
+IMPRESSION = "impression"
+"""The action that every impression row adds to its user's timeline."""
+
+
+class Label(Section):
+    """One model output. It comes from a `column`, an `action` or sampled `negatives`."""
+
+    column: str | None = None
+    """The impression column that holds the outcome."""
+    at_least: float | None = None
+    """The label is 1 where the column reaches this."""
+    among: tuple[str, ...] | None = Field(None, alias="in")
+    """The label is 1 where the column is one of these."""
+    numeric: bool = False
+    """Predict the column's amount, such as watch time, instead of a probability."""
+    delay: Duration = "1m"
+    """How long after the impression a column's outcome is known."""
+    time: str | None = None
+    """A column that says when the outcome was known, in place of `delay`."""
+    action: str | None = None
+    """The action in `events` that makes the label 1."""
+    within: Duration = "1d"
+    """How long after the impression the action still counts."""
+    given: str | None = None
+    """Another label that must be 1 for this one to be."""
+    negatives: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """For logs with positives only: how many other items to sample for each row."""
+    weight: Annotated[float, Field(ge=0)] = 1.0
+    """This task's weight in the loss."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if sum(key is not None for key in (self.column, self.action, self.negatives)) != 1:
+            raise ValueError("a label takes exactly one of column, action and negatives")
+        return self
+
+
+class Columns(Section):
+    """The columns of one source that are features."""
+
+    categorical: tuple[str, ...] | None = None
+    """Ids and categories. Left out, the user's or item's id."""
+    numeric: tuple[str, ...] = ()
+    tags: dict[str, str] = {}
+    """Columns that hold several values, each with its separator."""
+    vectors: dict[str, PositiveInt] = {}
+    """Columns that hold a precomputed vector, each with its length."""
+
+
+class Context(Columns):
+    """The columns of the impression row that are features."""
+
+    train_only: dict[str, str] = {}
+    """Features known only in logs, such as position, each with the value that scoring uses."""
+    clock: bool = True
+    """Add the `hour` and `weekday` of the request, in the project's zone."""
+
+
+class History(Section):
+    """The user's past actions, as a sequence."""
+
+    actions: tuple[str, ...] | None = None
+    """Left out, the labels' actions."""
+    length: Annotated[int, Field(ge=0, le=16_384)] = 256
+    """How many actions are kept from before a sample's window."""
+    realtime: Annotated[int, Field(ge=0, le=4096)] = 64
+    """How many actions inside the window a sample holds before a new one starts."""
+    max_age: Duration = "365d"
+
+
+class Cross(Section):
+    """Counts of this user's past with things like the candidate."""
+
+    by: str
+    """`user`, `item` or a categorical item column."""
+    count: tuple[str, ...] | None = None
+    """Left out, impressions and the labels' actions."""
+    over: tuple[Duration, ...] = ("1h", "7d", "30d")
+
+
+class ItemStats(Section):
+    """Counts of all users' past with the candidate, over whole days."""
+
+    by: str = "item"
+    """`item`, or a categorical item column such as the author."""
+    count: tuple[str, ...] | None = None
+    """Left out, impressions and the labels' actions."""
+    over: tuple[Duration, ...] = ("7d",)
+
+
+class FeaturesConfig(Section):
+    """The `features` section. `[]` turns a part off."""
+
+    user: Columns = Columns()
+    item: Columns = Columns()
+    context: Context = Context()
+    history: History = History()
+    cross: tuple[Cross, ...] | None = None
+    """Left out: by user, by item and by each categorical item column."""
+    item_stats: tuple[ItemStats, ...] | None = None
+    """One entry or a list. Left out: by item."""
+    id_crosses: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = ()
+    """Sets of categorical features whose combined value gets an embedding of its own."""
+
+    @field_validator("user", "item", "context", "history", mode="before")
+    @classmethod
+    def _empty_list_turns_off(cls, value: Any, info: Any) -> Any:
+        off = {"history": {"actions": []}, "context": {"clock": False}}
+        return off.get(info.field_name, {"categorical": []}) if value == [] else value
+
+    @field_validator("item_stats", mode="before")
+    @classmethod
+    def _one_entry_is_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, dict) else value

@@ -1,0 +1,44 @@
+"""What every section of the project file is built from."""
+
+import hashlib
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+DAY_MS = 86_400_000
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": DAY_MS}
+
+
+class Section(BaseModel):
+    """Immutable settings that refuse unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+    def fingerprint(self) -> str:
+        """A short hash that changes when any setting does."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+
+
+def milliseconds(duration: str) -> int:
+    """The length of a duration such as `30s`, `5m`, `1h` or `7d`."""
+    match = re.fullmatch(r"([0-9]{1,9})(ms|s|m|h|d)", duration)
+    if match is None:
+        raise ValueError(f'"{duration}" is not a duration; write it like 30s, 5m, 1h or 7d')
+    return int(match[1]) * _UNIT_MS[match[2]]
+
+
+def _checked(duration: str) -> str:
+    milliseconds(duration)
+    return duration
+
+
+# Kept as written, because feature names repeat it: `click_by_category_7d`.
+Duration = Annotated[str, AfterValidator(_checked)]

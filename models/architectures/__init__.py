@@ -1,0 +1,1 @@
+"""One file for each architecture, and the layers that they share."""

@@ -1,0 +1,1 @@
+"""Dynamic hash tables: merged, deduplicated, sharded and updated row by row."""

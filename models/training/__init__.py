@@ -1,0 +1,1 @@
+"""The train loop, its batches and its checkpoints."""

@@ -1,0 +1,1 @@
+"""Ray Data and Ray Train jobs, Delta tables and data checks."""

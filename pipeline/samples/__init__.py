@@ -1,0 +1,1 @@
+"""From the clean tables to stored samples."""

@@ -1,0 +1,1 @@
+"""The ranker, the online store and the Ray Serve app."""

@@ -1,0 +1,1 @@
+"""The online store: timelines, user and item versions, and daily counts."""

@@ -1,0 +1,1 @@
+"""The project file, the workflow runner, the command line and the report."""

@@ -1,0 +1,1 @@
+"""The commands of `rankline`. Heavy imports stay inside functions, so `--help` is quick."""

@@ -1,0 +1,1 @@
+"""The built-in steps: each module has a `run(context)` that a workflow names with `uses`."""
