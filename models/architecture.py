@@ -5,7 +5,7 @@ Shapes: S samples (users), T history tokens, C candidates, F fields, D width, L 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -106,6 +106,19 @@ class Output:
     """A scalar that depends on the parameters alone."""
 
 
+@dataclass(frozen=True)
+class Context:
+    """What an architecture worked out from one sample's profile and leading history tokens."""
+
+    tokens: int
+    """How many history tokens it covers: all of the long history, and maybe real-time ones."""
+    tensors: tuple[Tensor, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.untyped_storage().nbytes() for tensor in self.tensors)
+
+
 class Architecture(nn.Module):
     """Subclass this, fill `lookups` in `__init__`, and return fp32 [C, L] logits from `forward`."""
 
@@ -113,11 +126,27 @@ class Architecture(nn.Module):
     """The keys that the project file's `model` section may set, besides `name` and `size`."""
     sizes: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """The options that each `size` stands for."""
+    caches_context: ClassVar[bool] = False
+    """Whether `extend` is implemented."""
 
-    def __init__(self, schema: Schema, options: Section) -> None:
+    def __init__(self, schema: Schema, options: Any) -> None:
         super().__init__()
         self.schema = schema
         self.lookups: dict[str, Lookup] = {}
 
     def forward(self, inputs: Inputs) -> Tensor | Output:
         raise NotImplementedError
+
+    def extend(self, inputs: Inputs, context: Context | None) -> tuple[Tensor, Context]:
+        """Scores one sample as `forward` does, without repeating the work that `context` holds.
+
+        The context must come from a sample with the same profile, cut and leading tokens. `inputs`
+        then holds only the history tokens after those, while `long`, `visible` and
+        `history_visible` still count from the sample's first token. The context returned covers
+        every token; the one passed in is left as it was.
+        """
+        raise NotImplementedError
+
+    def compilable(self) -> list[nn.Module]:
+        """The parts that are pure tensor arithmetic, and so worth giving to `torch.compile`."""
+        return []
