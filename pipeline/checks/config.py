@@ -1,0 +1,57 @@
+"""The `checks` section of the project file."""
+
+import datetime as dt
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ...features.section import Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Factor = Annotated[float, Field(gt=1)]
+Table = Literal["impressions", "events", "users", "items", "samples"]
+
+
+class Range(Section):
+    """Both ends are allowed values."""
+
+    min: float | None = None
+    max: float | None = None
+
+
+class Expectation(Section):
+    """One more Great Expectations expectation, checked on each day of a table."""
+
+    table: Table = "impressions"
+    type: str
+    """Its name, such as `expect_column_values_to_be_in_set`."""
+    arguments: dict[str, Any] = Field({}, alias="with")
+    """Its arguments, such as `column` and `value_set`."""
+
+
+class ChecksConfig(Section):
+    """Limits on the data. A limit set to `null` is not checked."""
+
+    max_rejected: Share | None = 0.05
+    """The share of a source's rows that ingest may reject."""
+    ranges: dict[str, Range] = Field({})
+    """The values allowed in numeric features and labels, by name."""
+    label_rates: dict[str, Range] = Field({})
+    """The mean that each day's labels must have, by label."""
+    min_coverage: Share | None = 0.05
+    """The share of impressions that must find a row in `users`, and in `items`."""
+    volume_factor: Factor | None = 10.0
+    """How many times more or fewer rows than recent days a day may have."""
+    rate_factor: Factor | None = 3.0
+    """How many times higher or lower than on recent days a label's rate may be."""
+    max_missing_rise: Share | None = 0.5
+    """How far the share of rows without a value may rise above recent days'."""
+    max_drift: Annotated[float, Field(gt=0)] | None = 0.6
+    """How far a feature's distribution may be from recent days', from 0 (same) to 1 (disjoint)."""
+    recent_days: Annotated[int, Field(ge=3, le=90)] = 7
+    """How many earlier days a day is compared with."""
+    expect: tuple[Expectation, ...] = ()
+    accept_days: tuple[dt.date, ...] = ()
+    """Days whose failed checks are reported but do not stop a run."""
+    allow_leak: tuple[str, ...] = ()
+    """Features to train on although they seem to give a label away."""
