@@ -71,6 +71,7 @@ class Inputs:
     """One batch. A sample's history tokens are contiguous and oldest first, as are its candidates.
 
     Embeddings and dense values are fp32; training and scoring apply autocast around `forward`.
+    They and `sample` are on the model's device. The offsets and counts stay on the host.
     """
 
     embedded: Mapping[str, Tensor]
@@ -133,6 +134,8 @@ class Architecture(nn.Module):
         super().__init__()
         self.schema = schema
         self.lookups: dict[str, Lookup] = {}
+        self.learning_rate_scale = 1.0
+        """Multiplies the default learning rate of this module's parameters."""
 
     def forward(self, inputs: Inputs) -> Tensor | Output:
         raise NotImplementedError

@@ -1,0 +1,211 @@
+"""MTGR (arXiv 2505.18654): one encoder over a user's profile, history and all their candidates.
+
+Shapes: N tokens, M of them that ask queries, C candidates, D width, H heads, E head width.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, linear, silu
+
+from ...features.section import Section
+from ..architecture import Architecture, Context, Inputs, Lookup, Schema
+from ..attention.pointwise import PointwiseAttention, best_kernel
+from ..attention.prefixes import Prefixes
+from .layers import Count, Dropout, Heads, Linear, Width, normal
+from .mtgr_tokens import CandidateToken, ProfileTokens, arrange, history_token
+
+GROUPS = 4
+"""Profile, long history, real-time actions and candidates."""
+
+
+class MTGROptions(Section):
+    layers: Count = 3
+    width: Width = 128
+    heads: Count = 2
+    embedding: Width = 16
+    """The width of an id's or a category's embedding."""
+    bucket_embedding: Width = 4
+    """The width of the embedding of a candidate's numeric feature."""
+    profile_tokens: Width = 2
+    """User features beyond this many share tokens. The paper gives each its own."""
+    profile_shortcut: bool = True
+    """Also feed the user's features straight into each candidate's token. Not in the paper."""
+    dropout: Dropout = 0.0
+    cross_features: bool = True
+    """Off, the candidate's token leaves out the `cross` counters."""
+    group_norm: bool = True
+    """Off, all tokens share one layer norm."""
+    mask: Literal["dynamic", "causal"] = "dynamic"
+    """With `causal`, profile and long history tokens read only those before them."""
+    realtime: bool = True
+    """Off, the actions inside a sample's window are left out."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} must be a multiple of heads, {self.heads}")
+        return self
+
+
+class GroupLayerNorm(nn.Module):
+    """Layer norm with a scale and shift for each group. The statistics are each token's own."""
+
+    def __init__(self, width: int, grouped: bool) -> None:
+        super().__init__()
+        self.scale_GD = nn.Parameter(torch.ones(GROUPS if grouped else 1, width))
+        self.shift_GD = nn.Parameter(torch.zeros(GROUPS if grouped else 1, width))
+
+    def forward(self, x_ND: Tensor, groups: Sequence[int]) -> Tensor:
+        parts = x_ND.split(list(groups)) if len(self.scale_GD) > 1 else (x_ND,)
+        normed = [
+            layer_norm(part, part.shape[1:], scale, shift, eps=1e-6).to(x_ND.dtype)
+            for part, scale, shift in zip(parts, self.scale_GD, self.shift_GD, strict=True)
+            if len(part)
+        ]
+        return normed[0] if len(normed) == 1 else torch.cat(normed or [x_ND])
+
+
+class Block(nn.Module):
+    """Gated attention with a residual, and no feed-forward part."""
+
+    def __init__(self, options: MTGROptions) -> None:
+        super().__init__()
+        width, self.heads = options.width, options.heads
+        self.before = GroupLayerNorm(width, options.group_norm)
+        self.after = GroupLayerNorm(width, options.group_norm)
+        self.query, self.key, self.value, self.gate = (
+            Linear(width, width, bias=False) for _ in range(4)
+        )
+        # Small, so that a deep stack starts close to a model of the candidate's token alone.
+        self.out_DD = normal(width, width, inputs=width * options.layers, gain=0.1)
+        self.dropout = nn.Dropout(options.dropout)
+
+    def forward(
+        self,
+        x_ND: Tensor,
+        groups: Sequence[int],
+        attend: PointwiseAttention,
+        past: Sequence[Tensor] = (),
+        last: bool = False,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The new tokens (if `last`, the candidates' alone), then all keys and all values."""
+        normed_ND = self.before(x_ND, groups)
+        k_ND, v_ND = self.key(normed_ND), self.value(normed_ND)
+        if past:
+            k_ND, v_ND = torch.cat([past[0], k_ND]), torch.cat([past[1], v_ND])
+        if last:
+            first, groups = sum(groups[:-1]), [0, 0, 0, groups[-1]]
+            x_ND, normed_ND = x_ND[first:], normed_ND[first:]
+        q_MD = linear(normed_ND, self.query.weight * (x_ND.shape[1] // self.heads) ** -0.5)
+        mixed_MD = attend(*(x.unflatten(1, (self.heads, -1)) for x in (q_MD, k_ND, v_ND))).flatten(
+            1
+        )
+        gated_MD = self.after(mixed_MD * silu(self.gate(normed_ND)), groups)
+        return x_ND + linear(self.dropout(gated_MD), self.out_DD), k_ND, v_ND
+
+
+def _paper(layers: int, width: int, heads: int) -> dict[str, object]:
+    shape = {"layers": layers, "width": width, "heads": heads, "embedding": width // 8}
+    return {**shape, "bucket_embedding": 16, "profile_tokens": 1024, "profile_shortcut": False}
+
+
+class MTGR(Architecture):
+    Options = MTGROptions
+    sizes: ClassVar[Mapping[str, Mapping[str, object]]] = {
+        "tiny": {"layers": 2, "width": 32, "embedding": 8},
+        "small": {},
+        "medium": {"layers": 4, "width": 256, "heads": 4, "embedding": 32, "profile_tokens": 4},
+        "large": {"layers": 6, "width": 384, "heads": 6, "embedding": 48, "profile_tokens": 8},
+        "paper-small": _paper(3, 512, 2),
+        "paper-medium": _paper(5, 768, 3),
+        "paper-large": _paper(15, 768, 3),
+    }
+    caches_context = True
+
+    def __init__(self, schema: Schema, options: MTGROptions) -> None:
+        super().__init__(schema, options)
+        self.options = options
+        width, embedding = options.width, options.embedding
+        self.learning_rate_scale = min(1.0, (128 / width) ** 0.5 * (5 / options.layers) ** 0.5)
+
+        left_out = None if options.cross_features else "cross"
+        fields = [field for field in schema.candidate if field.origin != left_out]
+        ids = tuple(field.name for field in fields if field.kind != "bucket")
+        buckets = tuple(field.name for field in fields if field.kind == "bucket")
+        self.dense = [i for i, origin in enumerate(schema.candidate_dense) if origin != left_out]
+        self.lookups = {
+            "user": Lookup("user", tuple(field.name for field in schema.user), embedding),
+            "history": Lookup("history", tuple(field.name for field in schema.history), embedding),
+            "ids": Lookup("candidate", ids, embedding),
+            "buckets": Lookup("candidate", buckets, options.bucket_embedding),
+        }
+
+        user, user_dense = len(schema.user), len(schema.user_dense)
+        self.profile = ProfileTokens(user, embedding, user_dense, options.profile_tokens, width)
+        self.history = nn.ModuleList(
+            history_token(len(schema.history) * embedding, width)
+            for _ in range(1 + options.realtime if schema.history else 0)
+        )
+        self.candidate = CandidateToken(
+            user * embedding + user_dense if options.profile_shortcut else 0,
+            len(ids) * embedding + len(buckets) * options.bucket_embedding + len(self.dense),
+            2 * width,
+            width,
+        )
+        self.blocks = nn.ModuleList(Block(options) for _ in range(options.layers))
+        self.norm = nn.LayerNorm(width)
+        self.heads = Heads(width, len(schema.tasks), tower=max(1, width // 2))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self._encode(inputs, None)[0]
+
+    def extend(self, inputs: Inputs, context: Context | None) -> tuple[Tensor, Context]:
+        logits_CL, keys_and_values = self._encode(inputs, context)
+        added = len(inputs.history_visible)
+        if context is not None and not added:
+            return logits_CL, context
+        tensors = tuple(x[: len(x) - len(logits_CL)].clone() for x in keys_and_values)
+        return logits_CL, Context(added + (context.tokens if context else 0), tensors)
+
+    def _encode(self, inputs: Inputs, context: Context | None) -> tuple[Tensor, list[Tensor]]:
+        """The logits, and each layer's keys and values."""
+        options, device = self.options, inputs.candidate_dense.device
+        cached = context.tokens if context else None
+        causal = options.mask == "causal"
+        plan = arrange(inputs, self.profile.count, cached, causal, options.realtime)
+        x_ND = self._tokens(inputs, plan.groups, torch.from_numpy(plan.history_order).to(device))
+
+        def attention(prefixes: Prefixes) -> PointwiseAttention:
+            kernel = best_kernel(prefixes, options.heads, device)
+            return PointwiseAttention(prefixes, kernel, device)
+
+        final = attention(plan.candidates)
+        inner = attention(plan.everyone) if options.layers > 1 and any(plan.groups[:-1]) else final
+        keys_and_values: list[Tensor] = []
+        for layer, block in enumerate(self.blocks):
+            past = context.tensors[2 * layer : 2 * layer + 2] if context else ()
+            last = layer == options.layers - 1
+            x_ND, *both = block(x_ND, plan.groups, final if last else inner, past, last)
+            keys_and_values += both
+        return self.heads(self.norm(x_ND.to(self.norm.weight.dtype))), keys_and_values
+
+    def _tokens(self, inputs: Inputs, groups: list[int], history_order: Tensor) -> Tensor:
+        embedded, tokens = inputs.embedded, []
+        if groups[0]:
+            tokens.append(self.profile(embedded["user"], inputs.user_dense))
+        if len(history_order):
+            history = embedded["history"].flatten(1).index_select(0, history_order)
+            parts = zip(self.history, history.split(groups[1:3]), strict=False)
+            tokens += [token(part) for token, part in parts if len(part)]
+
+        user, dense = inputs.user_dense[:, :0], inputs.candidate_dense
+        if self.options.profile_shortcut:
+            user = torch.cat([embedded["user"].flatten(1), inputs.user_dense], 1)
+        if not self.options.cross_features:
+            dense = dense[:, self.dense]
+        own = torch.cat([embedded["ids"].flatten(1), embedded["buckets"].flatten(1), dense], 1)
+        return torch.cat([*tokens, self.candidate(user, own, inputs.sample)])
