@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor
 
 from ..features.errors import RanklineError
@@ -54,7 +54,7 @@ class Manifest(Record):
     eras: tuple[Era, ...] = ()
     summary: Summary = Summary()
     shards: int = 1
-    checksums: dict[str, int] = {}
+    checksums: dict[str, int] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

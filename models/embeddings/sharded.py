@@ -1,4 +1,4 @@
-"""The tables in training: keys are sharded by hash, and deduplicated on both sides of the exchange."""
+"""The tables in training: keys are sharded by hash, and deduplicated before and after exchange."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

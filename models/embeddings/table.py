@@ -1,4 +1,4 @@
-"""One worker's part of the merged table of one width: its directory, vectors and optimiser state."""
+"""One worker's part of the merged table of one width: directory, vectors and optimiser state."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -15,7 +15,7 @@ _ALIGNMENT = 16
 
 
 class DenseOptimiser:
-    """Moves the module's parameters into its buffer, so the module must be on its device already."""
+    """Moves the module's parameters into its buffer, so the module must be on its device."""
 
     def __init__(self, module: nn.Module, weight_decay: float, workers: Workers) -> None:
         self._workers = workers

@@ -97,7 +97,7 @@ class Learner:
         return Outcome(logits_CL, batch.targets_CL, batch.weights_CL, norm)
 
     def backward(self, batch: Batch, embedded: dict[str, Tensor]) -> Tensor:
-        """Leaves this worker's gradients on the parameters and on `embedded`; returns the logits."""
+        """Leaves this worker's gradients on the parameters and `embedded`; returns the logits."""
         if not len(batch.targets_CL):
             return batch.targets_CL
         self._seed_dropout(batch.step)

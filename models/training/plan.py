@@ -69,7 +69,7 @@ class Plan:
         self.steps = sum(window.steps for window in self.windows)
 
     def batches(self, done: int, rank: int, workers: int) -> Iterator[tuple[int, Samples]]:
-        """One worker's part of each step after the first `done`, with its epoch. It may be empty."""
+        """One worker's part, maybe empty, of each step after the first `done`, with its epoch."""
         windows = [window for window in self.windows if window.first + window.steps > done]
         loaded = ((window, *self._load(window, rank, workers)) for window in windows)
         for window, samples, step_of in prefetched(loaded, min(self._config.prefetch, 1)):
