@@ -20,7 +20,7 @@ class Label(Section):
     among: tuple[str, ...] | None = Field(None, alias="in")
     """The label is 1 where the column is one of these."""
     numeric: bool = False
-    """Predict the column's amount, such as watch time, instead of a probability."""
+    """Predict an amount, such as watch time, instead of a probability."""
     delay: Duration = "1m"
     """How long after the impression a column's outcome is known."""
     time: str | None = None
@@ -29,6 +29,8 @@ class Label(Section):
     """The action in `events` that makes the label 1."""
     within: Duration = "1d"
     """How long after the impression the action still counts."""
+    value: str | None = None
+    """The column of `events` whose sum over the credited events is a numeric label."""
     given: str | None = None
     """Another label that must be 1 for this one to be."""
     negatives: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -40,7 +42,25 @@ class Label(Section):
     def _has_one_origin(self) -> Self:
         if sum(key is not None for key in (self.column, self.action, self.negatives)) != 1:
             raise ValueError("a label takes exactly one of column, action and negatives")
+        rules = (self.at_least is not None) + (self.among is not None) + self.numeric
+        if rules > 1:
+            raise ValueError("a label takes at most one of at_least, in and numeric")
+        if self.column is None and (self.at_least, self.among, self.time) != (None, None, None):
+            raise ValueError("at_least, in and time belong to a label with a column")
+        if self.numeric and self.column is None and self.value is None:
+            raise ValueError("a numeric label needs a column, or an action and its value")
+        if self.value is not None and not (self.numeric and self.action):
+            raise ValueError("value belongs to a label with an action and numeric: true")
+        if self.negatives and self.given:
+            raise ValueError("a label with negatives cannot take given")
         return self
+
+    @field_validator("among", mode="before")
+    @classmethod
+    def _flags_are_text(cls, values: Any) -> Any:
+        if not isinstance(values, list | tuple):
+            return values
+        return [str(value).lower() if isinstance(value, bool) else value for value in values]
 
 
 class Columns(Section):
@@ -49,16 +69,16 @@ class Columns(Section):
     categorical: tuple[str, ...] | None = None
     """Ids and categories. Left out, the user's or item's id."""
     numeric: tuple[str, ...] = ()
-    tags: dict[str, str] = {}
+    tags: dict[str, str] = Field(default_factory=dict)
     """Columns that hold several values, each with its separator."""
-    vectors: dict[str, PositiveInt] = {}
+    vectors: dict[str, PositiveInt] = Field(default_factory=dict)
     """Columns that hold a precomputed vector, each with its length."""
 
 
 class Context(Columns):
     """The columns of the impression row that are features."""
 
-    train_only: dict[str, str] = {}
+    train_only: dict[str, str] = Field(default_factory=dict)
     """Features known only in logs, such as position, each with the value that scoring uses."""
     clock: bool = True
     """Add the `hour` and `weekday` of the request, in the project's zone."""
@@ -84,6 +104,10 @@ class Cross(Section):
     count: tuple[str, ...] | None = None
     """Left out, impressions and the labels' actions."""
     over: tuple[Duration, ...] = ("1h", "7d", "30d")
+    rates: bool = True
+    """Add each action's smoothed share of the impressions, where impressions are counted."""
+    recency: bool = True
+    """Add the seconds since each action last happened, within the longest window."""
 
 
 class ItemStats(Section):
@@ -94,6 +118,15 @@ class ItemStats(Section):
     count: tuple[str, ...] | None = None
     """Left out, impressions and the labels' actions."""
     over: tuple[Duration, ...] = ("7d",)
+    rates: bool = True
+    """Add each action's smoothed share of the impressions, where impressions are counted."""
+
+
+class Smoothing(Section):
+    """A rate is `(count + prior * strength) / (impressions + strength)`."""
+
+    prior: Annotated[float, Field(ge=0, le=1)] = 0.1
+    strength: Annotated[float, Field(gt=0)] = 2.0
 
 
 class FeaturesConfig(Section):
@@ -109,6 +142,9 @@ class FeaturesConfig(Section):
     """One entry or a list. Left out: by item."""
     id_crosses: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = ()
     """Sets of categorical features whose combined value gets an embedding of its own."""
+    smoothing: Smoothing = Smoothing()
+    max_candidates: Annotated[int, Field(ge=1, le=10_000)] = 512
+    """A stored sample with more candidates is split."""
 
     @field_validator("user", "item", "context", "history", mode="before")
     @classmethod
