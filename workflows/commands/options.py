@@ -1,0 +1,33 @@
+"""The options that several commands share."""
+
+import datetime as dt
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_FILE = Path("rankline.yaml")
+
+
+def _day(text: str) -> dt.date:
+    try:
+        return dt.date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f'"{text}" is not a day; write it like 2026-03-14.') from None
+
+
+ProjectFile = Annotated[Path, typer.Option("--file", "-f", help="The project file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a key of the project file."),
+]
+Date = Annotated[
+    dt.date | None,
+    typer.Option("--date", parser=_day, metavar="DAY", help="Use logs up to and including DAY."),
+]
+FirstDay = Annotated[
+    dt.date | None, typer.Option("--from", parser=_day, metavar="DAY", help="The first day.")
+]
+LastDay = Annotated[
+    dt.date | None, typer.Option("--to", parser=_day, metavar="DAY", help="The last day.")
+]
