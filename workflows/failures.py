@@ -1,0 +1,42 @@
+"""Turns whatever a step raised into an error with a message and an exit status."""
+
+import errno
+import os
+
+from ..features.errors import RanklineError
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space or move the workspace, then run again; finished work is kept.",
+    errno.EDQUOT: "Free some space or move the workspace, then run again; finished work is kept.",
+    errno.EACCES: "Give this user access, or choose another path.",
+    errno.EROFS: "Choose a path that can be written.",
+    errno.ENOTDIR: "Choose a path whose parents are folders.",
+}
+
+
+def explained(error: BaseException) -> RanklineError:
+    """Looks through Ray's wrappers for Rankline's own error, or else the innermost cause."""
+    chain = [error]
+    while (inner := _inner(chain[-1])) is not None and inner not in chain:
+        chain.append(inner)
+    for link in chain:
+        # Ray raises a subclass of the task's error whose text is a traceback; its cause is plain.
+        if isinstance(link, RanklineError) and not hasattr(link, "traceback_str"):
+            return link
+    cause = chain[-1]
+    for number, remedy in _REMEDIES.items():
+        # Arrow, Delta and SQLite each wrap the system's message in an error of their own.
+        if os.strerror(number) in str(cause):
+            return RanklineError(f"{str(cause).splitlines()[0]}\n{remedy}")
+    return RanklineError(
+        f"{type(cause).__name__}: {cause}\nRun `rankline --verbose ...` for the traceback."
+    )
+
+
+def _inner(error: BaseException) -> BaseException | None:
+    candidates = (
+        getattr(error, "cause", None),
+        *getattr(error, "worker_failures", {}).values(),
+        error.__cause__,
+    )
+    return next((other for other in candidates if isinstance(other, BaseException)), None)
