@@ -1,0 +1,24 @@
+# Criteo's display advertising challenge: a flat table with no user, item, time or header.
+# Get it from Criteo AI Lab (https://ailab.criteo.com) and put train.txt in `data` beside this file.
+name: criteo
+
+sources:
+  impressions:
+    path: data/train.txt
+    delimiter: "\t"
+    columns: [label,
+      I1, I2, I3, I4, I5, I6, I7, I8, I9, I10, I11, I12, I13,
+      C1, C2, C3, C4, C5, C6, C7, C8, C9, C10, C11, C12, C13,
+      C14, C15, C16, C17, C18, C19, C20, C21, C22, C23, C24, C25, C26]
+
+labels:
+  click: {column: label}
+
+features:
+  context:
+    numeric: [I1, I2, I3, I4, I5, I6, I7, I8, I9, I10, I11, I12, I13]
+    categorical: [C1, C2, C3, C4, C5, C6, C7, C8, C9, C10, C11, C12, C13,
+      C14, C15, C16, C17, C18, C19, C20, C21, C22, C23, C24, C25, C26]
+
+model: {name: dlrm, size: small}
+train: {holdout: 0.1}               # the last tenth of the rows
