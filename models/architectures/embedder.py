@@ -15,6 +15,7 @@ from .rows import Row, Rows, Shape
 from .sequence import HistorySummary
 
 PLACES: tuple[Place, Place] = ("user", "candidate")
+FIRST_ORDER_TABLE = "first_order"
 _NUMERIC_FIELDS = 16
 _JOINED_WIDTH = 4
 
@@ -80,7 +81,7 @@ class Embedder(nn.Module):
             for names in self._rows
         )
         rows = Rows(user_SFD, candidate_CFD, sample_C)
-        fields = Rows(user_SFD[:, : self._fields[0]], candidate_CFD[:, : self._fields[1]], sample_C)
+        fields = self.fields(rows)
         more, auxiliary_CL = [], None
         if self.sequence is not None:
             history_TFD = embedded[f"{self.table}.history"].to(dtype)
@@ -99,6 +100,11 @@ class Embedder(nn.Module):
             )
             more.append(self.bottom(user_SW, candidate_CW, sample_C).unflatten(1, (-1, self.width)))
         return rows.extended(*more), auxiliary_CL
+
+    def fields(self, rows: Rows) -> Rows:
+        """The first row of each field that has one, and nothing else."""
+        user, candidate = self._fields
+        return Rows(rows.user_SFD[:, :user], rows.candidate_CFD[:, :candidate], rows.sample_C)
 
     def _ask(
         self, name: str, place: Place, fields: list[Field], width: int, wide: bool = False
@@ -130,7 +136,9 @@ class FirstOrder(nn.Module):
         super().__init__()
         tasks = len(schema.tasks)
         self.lookups = {
-            f"linear.{place}": Lookup(place, tuple(field.name for field in fields), tasks, "linear")
+            f"linear.{place}": Lookup(
+                place, tuple(f.name for f in fields), tasks, FIRST_ORDER_TABLE
+            )
             for place, fields in zip(PLACES, (schema.user, schema.candidate), strict=True)
         }
         # Every field's number takes the same first steps, and unscaled their sum overshoots.

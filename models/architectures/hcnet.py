@@ -131,13 +131,14 @@ class HCNet(nn.Module):
         columns = np.array([(schema.user + schema.candidate).index(field) for field in fields])
         user = int((columns < len(schema.user)).sum())
         self.lookups: dict[str, Lookup] = {}
-        self.memories = nn.ModuleList()
+        self.memories: list[Memory] = []
         for order in sorted(set(options.orders)):
             if sets := field_sets(fields, order, options):
                 name, addresses = f"{table}.codebook{order}", Addresses(columns[sets], options)
                 self.lookups[name] = Lookup("candidate", (), codeword, name, addresses)
                 sizes = user, len(fields) - user, width, self.hashes * codeword
                 self.memories.append(Memory(torch.tensor(sets), *sizes, options))
+        self.orders = nn.ModuleList(self.memories)
         self.restore = Linear(self.hashes * codeword, width, bias=False)
         self.rows = len(fields) * len(self.memories)
 
@@ -150,3 +151,10 @@ class HCNet(nn.Module):
                 memory(fields, codewords.unflatten(1, (-1, self.hashes)).flatten(2), self.restore)
             )
         return torch.cat(rows, 1)
+
+    def attention(self, fields: Rows) -> Tensor:
+        """[F] for each field, the total size of the weights of the crosses that hold it."""
+        total_F = fields.candidate_CFD.new_zeros(len(self.fields))
+        for memory in self.memories:
+            total_F += memory.holds_FP @ memory.weights(fields).abs().sum(0)
+        return total_F

@@ -195,7 +195,7 @@ def _tiles(own: Ints, other: Ints, size: int) -> Ints:
 
 
 def _settings(q_MHE: Tensor) -> dict[str, int]:
-    """Tiles of at most 16 KB, so that the handful in use fit the shared memory of any card."""
+    """Tiles of at most 16 KB, so that the handful in use take under 99 KB of shared memory."""
     width = q_MHE.shape[2]
     wide = max(16, triton.next_power_of_2(width))
     tile = min(64, max(16, 16_384 // (wide * q_MHE.element_size())))
