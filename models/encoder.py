@@ -97,7 +97,7 @@ class Encoder:
         candidate, candidate_dense = self._side("candidate", samples.candidate)
         history, history_visible = _history(samples)
         sample = owners(samples.candidate_offsets)
-        arrays = {
+        arrays: dict[str, NDArray[Any]] = {
             "user_dense": user_dense,
             "candidate_dense": candidate_dense,
             "history_offsets": samples.history_offsets,
@@ -137,7 +137,9 @@ class Encoder:
         """Probabilities, or amounts in the label's own unit."""
         shifted = logits + self.base_logits
         amounts = shifted * self.state["label_scale"] + self.state["label_mean"]
-        return np.where(self.numeric_tasks, amounts, 1 / (1 + np.exp(np.minimum(-shifted, 80))))
+        chances = 1 / (1 + np.exp(np.minimum(-shifted, 80)))
+        predicted: Floats = np.where(self.numeric_tasks, amounts, chances)
+        return predicted
 
     def _side(self, owner: _Owner, fields: Fields) -> tuple[Ints, Floats]:
         rows, first = fields.categorical.shape
@@ -245,8 +247,8 @@ def _quantile_edges(values: Floats, buckets: int) -> Floats:
     above = values[values > least]
     shares = np.arange(1, buckets) / buckets
     quantiles = np.quantile(above, shares, method="lower") if len(above) else above
-    edges: Floats = np.unique(np.append(quantiles, least))
-    return edges[edges < values.max()]
+    edges: Floats = np.setdiff1d(np.append(quantiles, least), values.max())
+    return edges
 
 
 def _moments(columns: Floats, weight: Floats | None = None) -> tuple[Floats, Floats]:

@@ -82,7 +82,8 @@ class Directory:
         if self.rows + len(keys) > self.capacity:
             self._evict(self.rows + len(keys) - self.capacity, with_rows=True, step=step)
         reused = self._free[: len(keys)]
-        rows = np.append(reused, self.extent + np.arange(len(keys) - len(reused)))
+        unused = self.extent + np.arange(len(keys) - len(reused))
+        rows = np.concatenate([reused, unused], dtype=np.int64)
         self._free = self._free[len(keys) :]
         self.rows += len(keys)
         self.index.entries[:, ROW][self.index.slots(keys)] = rows

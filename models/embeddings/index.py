@@ -13,7 +13,7 @@ ROW, COUNT, SEEN = range(3)
 """The columns of `Index.entries`: the key's row or -1, its batches so far, and its latest step."""
 LOAD = 0.75
 SLOT_BYTES = 20
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _deduplicate(keys: Ints, seen: NDArray[np.int32], distinct: Ints, inverse: I
     for n in range(len(keys)):
         slot = np.int64((scramble(np.uint64(keys[n])) >> np.uint64(32)) * size >> np.uint64(32))
         while seen[slot] != 0 and distinct[seen[slot] - 1] != keys[n]:
-            slot = slot + 1 if slot + 1 < len(seen) else 0
+            slot = slot + 1 if slot + 1 < len(seen) else np.int64(0)
         if seen[slot] == 0:
             distinct[count] = keys[n]
             count += 1

@@ -16,6 +16,8 @@ from .keys import KeySpace, Request
 from .table import Table, Visit, row_bytes
 
 _LEAST_DISTINCT = 100_000
+_USABLE = 0.85
+"""Of the memory cap. The rest is for what the allocator keeps of arrays already freed."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class ShardedTables:
         expected = [max(space.distinct, _LEAST_DISTINCT) for space in spaces]
         whole = sum(n * row_bytes(space.width) for n, space in zip(expected, spaces, strict=True))
         self.tables = [
-            Table(space, max(1, config.memory * rows // whole), config, seed, workers)
+            Table(space, max(1, int(_USABLE * config.memory * rows / whole)), config, seed, workers)
             for rows, space in zip(expected, spaces, strict=True)
         ]
 

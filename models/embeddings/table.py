@@ -138,8 +138,8 @@ class Table:
         by_source = gradients.new_zeros(count + 1, self.space.width)
         add_rows(by_source, (visit.origins + count).clamp_(max=count), gradients)
         step = (self.defaults, self._workers.sum(by_source[:count]), rate, self._caution)
-        rows = (self._default_rows, self._never_fresh)
-        adagrad(self.defaults, self._default_squares, 0, *rows, *step)
+        rows, fresh = self._default_rows, self._never_fresh
+        adagrad(self.defaults, self._default_squares, 0, rows, fresh, *step)
 
     def saved(self) -> SavedTable:
         """On a CPU this copies nothing, and holds only until the next step."""

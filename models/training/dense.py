@@ -48,7 +48,7 @@ class DenseOptimiser:
         pairs = zip(self._parameters, self._gradients, strict=True)
         found = [(view, each.grad) for each, view in pairs if each.grad is not None]
         if found:
-            torch._foreach_copy_(*zip(*found, strict=True))
+            torch._foreach_copy_([view for view, _ in found], [grad for _, grad in found])
         for each in self._parameters:
             each.grad = None
         return self._workers.sum(self._gradient)

@@ -16,7 +16,11 @@ _CONTEXT.set_forkserver_preload(["rankline.models.training.loop", "tensorboardX"
 
 
 def run_workers(
-    count: int, function: Callable[..., None], *arguments: Any, backend: str = "gloo"
+    count: int,
+    function: Callable[..., None],
+    *arguments: Any,
+    backend: str = "gloo",
+    timeout: float | None = 300,
 ) -> list[int | None]:
     """Their exit codes. Once one has failed, or none has ended in time, the rest are killed."""
     with tempfile.TemporaryDirectory() as directory:
@@ -27,7 +31,7 @@ def run_workers(
         while (alive := [each.sentinel for each in processes if each.exitcode is None]) and not any(
             each.exitcode for each in processes
         ):
-            if not wait(alive, timeout=300):
+            if not wait(alive, timeout):
                 break
         for process in processes:
             process.kill()

@@ -109,6 +109,26 @@ def make_samples(
     return samples
 
 
+def flat_spec(categorical: int, numeric: int) -> FeatureSpec:
+    """A table with no user, item or time, as Criteo's is."""
+    context = {
+        "categorical": [f"c{n}" for n in range(categorical)],
+        "numeric": [f"n{n}" for n in range(numeric)],
+    }
+    features = FeaturesConfig.model_validate({"context": context})
+    return resolve(features, {"click": Label(column="click")}, timed=False)
+
+
+def flat_samples(layout: Layout, rows: int, seed: int = 0) -> Samples:
+    """One candidate a sample. Ids follow Zipf's law, among 10 to 10 million values a field."""
+    samples = make_samples(layout, rows, seed, candidates=(1, 1), long=(0, 0), realtime=(0, 0))
+    ids = samples.candidate.categorical[:, 2:]
+    sizes = np.geomspace(10, 1e7, ids.shape[1])
+    ranks = sizes ** np.random.default_rng(seed).random(ids.shape)
+    ids[:] = combine(ranks.astype(np.int64), np.arange(ids.shape[1]))
+    return samples
+
+
 def true_logits(layout: Layout, samples: Samples) -> Floats:
     """[C, L] from the candidate's first two categories and first number. Later tasks are rarer."""
     fields = samples.candidate
