@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from rankline.models.architecture import Architecture, Inputs, Output
+from rankline.models.architecture import Architecture, Inputs
 from rankline.models.architectures.catalog import ARCHITECTURES, build_architecture
 from rankline.models.config import ModelConfig
 from rankline.models.embeddings.keys import key_spaces
 from rankline.models.encoder import Encoded, Encoder
+from rankline.models.padding import run
 from rankline.models.precision import autocast, choose_device, uses_bf16
 from tests.models.synthetic import make_samples, make_spec
 
@@ -78,8 +79,8 @@ def seconds(architecture: Architecture, batches: list[Inputs], bf16: bool) -> fl
     start = clock()
     for inputs in batches:
         with autocast(device, bf16):
-            output = architecture(inputs)
-        (output.logits if isinstance(output, Output) else output).sum().backward()
+            output = run(architecture, inputs)
+        output.logits.sum().backward()
         for tensor in (*architecture.parameters(), *inputs.embedded.values()):
             tensor.grad = None
     if device.type == "cuda":

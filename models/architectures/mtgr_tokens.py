@@ -59,6 +59,8 @@ def arrange(
         ]
     )
     candidate_sample = inputs.values.sample_C
+    # Nothing comes of a sample without candidates, such as one that only pads the batch.
+    visible[np.bincount(candidate_sample, minlength=samples)[sample] == 0] = 0
     count = len(candidate_sample)
     candidate_visible = profile + (on_host(inputs.visible) if realtime else long[candidate_sample])
 

@@ -3,6 +3,8 @@
 Shapes: S samples, C candidates, F fields, D width, P pairs.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -38,7 +40,22 @@ class PairDots(nn.Module):
 def _picked(left_CFD: Tensor, right_CFD: Tensor, cells_P: Tensor) -> Tensor:
     if not len(cells_P):
         return left_CFD.new_zeros(len(left_CFD), 0)
-    return (left_CFD @ right_CFD.mT).flatten(1).gather(1, cells_P.expand(len(left_CFD), -1))
+    dots_CFF: Tensor = _Dots.apply(left_CFD, right_CFD)
+    return dots_CFF.flatten(1).gather(1, cells_P.expand(len(left_CFD), -1))
+
+
+class _Dots(torch.autograd.Function):
+    """`left @ right^T`. Autograd gives `right` a transposed gradient, which is slow to add."""
+
+    @staticmethod
+    def forward(ctx: Any, left_CFD: Tensor, right_CFD: Tensor) -> Tensor:
+        ctx.save_for_backward(left_CFD, right_CFD)
+        return left_CFD @ right_CFD.mT
+
+    @staticmethod
+    def backward(ctx: Any, grad_CFF: Tensor) -> tuple[Tensor, Tensor]:
+        left_CFD, right_CFD = ctx.saved_tensors
+        return grad_CFF @ right_CFD, grad_CFF.mT @ left_CFD
 
 
 def weighted_products(x_CFD: Tensor, weight_FF: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from rankline.models.architecture import Output
 from rankline.models.architectures.catalog import ARCHITECTURES, architecture_class, check_model
 from rankline.models.config import ModelConfig
+from rankline.models.padding import padded
 from tests.models.synthetic import make_spec
 from tests.models.untrained import untrained
 
@@ -83,3 +84,16 @@ def test_every_size_of_every_model_is_valid():
         assert {"tiny", "small", "medium", "large"} <= sizes.keys()
         options = [check_model(ModelConfig(name=name, size=size)) for size in sizes]
         assert len({each.fingerprint() for each in options}) == len(sizes)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_padding_to_round_shapes_changes_no_logit_or_gradient(name):
+    model = untrained(name)
+    inputs, parameters = model.inputs(model.samples(7)), list(model.architecture.parameters())
+    longer = padded(model.architecture, inputs)
+    assert len(longer.sample) % 32 == len(longer.history_visible) % 32 == len(longer.long) % 16 == 0
+    results = []
+    for batch in (inputs, longer):
+        logits = model.architecture(batch)[: len(inputs.sample)]
+        results.append((logits, torch.autograd.grad(logits.square().sum(), parameters)))
+    torch.testing.assert_close(*results)
