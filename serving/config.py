@@ -31,8 +31,10 @@ class CanaryLimits(Section):
     requests: Annotated[int, Field(ge=10, le=100_000)] = 200
     """How many of a replica's latest canary requests are judged."""
     max_error_share: Share = 0.01
-    max_latency: Duration = "250ms"
+    max_latency: Duration | None = None
     """The limit on the 95th percentile of the time that the canary spends on a request."""
+    max_slowdown: Annotated[float, Field(ge=1)] = 3.0
+    """The limit on that percentile as a multiple of the champion's, once it is over 50 ms."""
 
 
 class ServeConfig(Section):
@@ -44,17 +46,21 @@ class ServeConfig(Section):
     """The local folder of the embedded store. Left out, `store` in the workspace."""
     replay: Duration = "7d"
     """How long before the published logs end a request's `time` may lie."""
+    remember_ids: Duration = "3d"
+    """How long, at least, a posted event's `id` is remembered."""
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65_535)] = 8000
+    detached: bool = True
+    """Whether `deploy` keeps an endpoint running on an existing cluster."""
     replicas: PositiveInt | Autoscaling = 1
     """A number, or `{min, max}` to follow the load."""
     cpus: Annotated[float, Field(ge=0)] | None = None
     """Cores reserved for each replica. Left out, a replica reserves none and uses one."""
     gpus: Annotated[float, Field(ge=0, le=1)] = 0
     """The share of a GPU reserved for each replica."""
-    max_pending: PositiveInt = 64
-    """How many requests a replica holds before it answers 503."""
+    max_pending: PositiveInt = 128
+    """How many requests a replica holds before it answers 503. 1,000 items count as one."""
     cache_mb: Annotated[int, Field(ge=0)] = 256
     """Each replica's memory for users' cached contexts. 0 turns the cache off."""
 

@@ -1,0 +1,31 @@
+"""All that a replica needs to know about its project."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ..models.storage import Folder
+from .config import ServeConfig
+from .store.online import OnlineStore
+
+
+@dataclass(frozen=True)
+class Settings:
+    workspace: Folder
+    config: ServeConfig
+    store_folder: Path | None
+    """Where the embedded store is; None with Redis."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    timezone: str = "UTC"
+    has_users: bool = True
+    """Whether impressions name a user. A flat table need not."""
+    has_items: bool = True
+    anonymous: frozenset[str] = frozenset()
+    """The user ids that mean nobody is signed in."""
+
+    def open_store(self) -> OnlineStore:
+        if self.store_folder is not None:
+            return OnlineStore.embedded(self.store_folder)
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rankline"
+        return OnlineStore.redis(self.config.store, self.workspace, cache)

@@ -1,0 +1,53 @@
+"""The `deploy` step: moves the champion, and keeps a cluster's endpoint running."""
+
+import os
+
+from ...models.registry import Registry
+from ...serving.tokens import own_digest
+from ..endpoint import check_cluster, check_servable, published
+from ..endpoint_settings import settings_of
+from ..project import Project
+from ..step import StepContext, StepResult
+
+
+def run(context: StepContext) -> StepResult:
+    project = context.project
+    check_cluster(project)
+    moved, summary = _move_champion(context)
+    outputs = {"champion": Registry(project.folder).routing().champion}
+    if outputs["champion"] and project.serve.detached and os.environ.get("RAY_ADDRESS"):
+        outputs["url"] = _keep_running(project)
+        summary += f"; serving at {outputs['url']}"
+    return StepResult(summary, skipped=not moved, outputs=outputs)
+
+
+def _move_champion(context: StepContext) -> tuple[bool, str]:
+    project, version = context.project, context.outputs.get("version")
+    registry = Registry(project.folder)
+    routing, publication = registry.routing(), published(project)
+    if version is None or context.outputs.get("passed") is False:
+        return False, "no version to deploy"
+    if version == routing.champion:
+        return False, f"version {version} is the champion already"
+    if publication and publication.is_after(context.date):
+        return False, f"the store is at {publication.date}, so version {routing.champion} stays"
+    if version in routing.served:
+        return False, f"version {version} was replaced, so version {routing.champion} stays"
+    if routing.canary:
+        return False, (
+            f"canary {routing.canary} is running, so version {routing.champion} stays; "
+            f"`rankline promote {version}` deploys the new one"
+        )
+    check_servable(project, version)
+    registry.promote(version, "deployed")
+    return True, f"version {version} is the champion"
+
+
+def _keep_running(project: Project) -> str:
+    """An endpoint that is up keeps its address and, unless given another, its token."""
+    from ...serving import hosting
+
+    now = hosting.running()
+    host, port = hosting.http_address() or (project.serve.host, project.serve.port)
+    digest = own_digest() or (now.digest if now else None)
+    return hosting.start(settings_of(project), host, port, digest)
