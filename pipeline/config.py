@@ -18,6 +18,8 @@ class Source(Section):
     """A file, folder, glob or Delta table, on disk or under `s3://`."""
     delimiter: Annotated[str, Field(pattern=r"^[\x01-\x09\x0b\x0c\x0e-!#-\x7f]$")] | None = None
     """Left out: whichever of comma, tab, semicolon and bar the header uses."""
+    quoted: bool = True
+    """False for delimited files in which `"` is an ordinary character."""
     encoding: str = "utf-8"
     columns: tuple[str, ...] | None = None
     """The column names of delimited files that have no header."""

@@ -35,7 +35,7 @@ class Day(NamedTuple):
 
 
 def hash_ranges(count: int) -> list[Range]:
-    """Equal ranges of all hashes, both ends inclusive. Row groups end where 2, 4, 8... ranges do."""
+    """Equal ranges of all hashes, ends inclusive. Row groups end where 2, 4, 8... ranges do."""
     edges = [-(2**63) + 2**64 * index // count for index in range(count + 1)]
     return [(edges[index], edges[index + 1] - 1) for index in range(count)]
 
@@ -77,7 +77,7 @@ class CleanTables:
         return self._snapshots[table].reading
 
     def days(self, table: str) -> dict[dt.date, Day]:
-        """The days that have rows, in order. `NO_DAY` holds rows without time and first snapshots."""
+        """The days that have rows, in order. `NO_DAY` has first snapshots and untimed rows."""
         days = self._snapshots[table].days if self.has(table) else {}
         if self.date is None:
             return dict(days)

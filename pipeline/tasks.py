@@ -21,7 +21,11 @@ class TaskRunner(Protocol):
 
 
 def run_on_ray(
-    function: Callable[[Task], Result], tasks: Sequence[Task], progress: Progress = silent
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    progress: Progress = silent,
+    *,
+    gpus: float = 0,
 ) -> list[Result]:
     """Maps a Ray Dataset of the tasks. Tasks and results are small; the data stays on workers.
 
@@ -36,21 +40,22 @@ def run_on_ray(
 
     def run(block: dict[str, Any]) -> dict[str, Any]:
         work, everything = ray.get(stored)
-        outcomes = np.empty(len(block["id"]), object)
+        packed = np.empty(len(block["id"]), object)
         for row, index in enumerate(block["id"]):
             try:
                 outcome = work(everything[index])
             except RanklineError as error:
                 outcome = error
-            outcomes[row] = ray.cloudpickle.dumps(outcome)
-        return {"id": block["id"], "outcome": outcomes}
+            packed[row] = ray.cloudpickle.dumps(outcome)
+        return {"id": block["id"], "outcome": packed}
 
     run.__name__ = run.__qualname__ = getattr(function, "func", function).__name__
     # A block costs Ray some milliseconds, so very many tasks share blocks.
     count = min(len(tasks), 16 * max(int(ray.cluster_resources().get("CPU", 1)), 1))
     blocks = ray.data.range(len(tasks), override_num_blocks=count)
     results: dict[int, Result] = {}
-    for block in blocks.map_batches(run, batch_size=None).iter_batches(batch_size=None):
+    outcomes = blocks.map_batches(run, batch_size=None, num_gpus=gpus or None)
+    for block in outcomes.iter_batches(batch_size=None):
         for index, packed in zip(block["id"], block["outcome"], strict=True):
             outcome = ray.cloudpickle.loads(packed)
             if isinstance(outcome, RanklineError):

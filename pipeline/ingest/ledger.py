@@ -6,6 +6,7 @@ written last, so the tables move together or not at all.
 
 import datetime as dt
 from collections import Counter
+from collections.abc import Mapping
 from typing import Self
 
 from ...features.errors import RanklineError
@@ -24,6 +25,8 @@ def clean_table(workspace: Folder, name: str) -> Table:
 
 class Head(Record):
     versions: dict[str, int] = {}
+    retired: dict[str, int] = {}
+    """The last versions of tables whose source the project no longer names."""
     horizon: dt.date | None = None
     """The latest day that any run was for. Samples up to it may exist."""
 
@@ -52,6 +55,8 @@ class Content(Record):
     """The first number of its pieces and the one after the last."""
     generation: int = 0
     """Counts the runs that found new files."""
+    posted: bool = False
+    """Written by the server, not by the source."""
     read: int = 0
     days: dict[dt.date, int] = {}
     """The rows that were not rejected for a fault."""
@@ -60,11 +65,23 @@ class Content(Record):
     columns: tuple[str, ...] = ()
     """Which of the wanted source columns it has."""
 
+    @property
+    def numbers(self) -> range:
+        return range(*self.pieces)
+
+    def without(self, days: Mapping[dt.date, int]) -> Self:
+        """As if so many of each day's rows had never been in the file."""
+        left = Counter(self.days) - Counter(days)
+        gone = sum(self.days.values()) - left.total()
+        return self.model_copy(update={"days": dict(left), "read": self.read - gone})
+
 
 class Stored(Record):
     """A file of a clean table."""
 
     file: DataFile
+    start: int = 0
+    """Without time: the `origin` at which its run of the source's rows began."""
     days: dict[dt.date, tuple[int, int]] = {}
     """Each day's rows, and the sum of their hashes."""
     repeats: int = 0

@@ -56,7 +56,7 @@ class Column(Section):
 
     @property
     def hash_name(self) -> str:
-        return f"{self.name}_hash" if self.role else payload("hash", self.source)
+        return f"{self.name}_hash" if self.role else f"hash{self.name.removeprefix(self.kind)}"
 
 
 class Reading(Section):
@@ -96,7 +96,27 @@ class Reading(Section):
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
 
-    @cached_property
+    @property
+    def version_keys(self) -> tuple[str | None, ...]:
+        """The settings that say which user or item a row is about, and when."""
+        named = [column.source for column in self.columns if column.role]
+        return (*named, self.form.time_format, self.timezone) if self.timed else (*named,)
+
+    def for_posted(self) -> "Reading":
+        """How to read the versions that the server was sent, one JSON object on each line."""
+        columns = [
+            Column(name="key", source="key", kind="text", role="key", required=True),
+            Column(name="time", source="time", kind="time", role="time", required=True),
+            *(
+                column.model_copy(update={"source": f"values.{column.source}"})
+                for column in self.columns
+                if column.role is None
+            ),
+        ]
+        form = Source(path="*", time_format="ms")
+        return Reading(table=self.table, timezone=self.timezone, columns=tuple(columns), form=form)
+
+    @property
     def source_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column.source for column in self.columns))
 
