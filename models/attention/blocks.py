@@ -4,13 +4,13 @@ Shapes: R rows, H heads, E head width, G samples of a block, M its queries, N it
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...features.arrays import Ints, offsets_of
+from .packing import Gathered, Move, Packing, Sliced
 from .prefixes import Prefixes
 
 BLOCK_SCORES = 300_000
@@ -40,68 +40,32 @@ class Block:
         return columns < self.visible_GM[:, None, :, None]
 
 
-@dataclass(frozen=True)
-class Move:
-    """Reorders rows. Row i of the result is row `source[i]`, or zero if i is in `blank`."""
-
-    source: Tensor
-    blank: Tensor
-
-    def __call__(self, x_RE: Tensor) -> Tensor:
-        if not len(x_RE):
-            return x_RE.new_zeros(len(self.source), x_RE.shape[1])
-        return x_RE.index_select(0, self.source).index_fill_(0, self.blank, 0)
-
-    @staticmethod
-    def between(sources: Ints, targets: Ints, length: int, device: torch.device) -> "Move":
-        source = np.full(length, -1)
-        source[targets] = sources
-        blank = np.flatnonzero(source < 0)
-        source[blank] = 0
-        return Move(torch.from_numpy(source).to(device), torch.from_numpy(blank).to(device))
+def plan_blocks(prefixes: Prefixes, device: torch.device) -> "Blocks | OneBlock":
+    if prefixes.samples == 1 and prefixes.visible.any():
+        rows = prefixes.keys_read
+        if np.array_equal(prefixes.key_position[rows], rows - rows[0]):
+            return OneBlock(prefixes, int(rows[0]), len(rows), device)
+    return Blocks(prefixes, device)
 
 
-class _Moved(torch.autograd.Function):
-    """No row is used twice, so the gradient is the move back and not a scatter with sums."""
+class OneBlock:
+    """`Blocks` for one sample whose keys lie in order, as in serving, at a fraction of the cost."""
 
-    @staticmethod
-    def forward(ctx: Any, x_RE: Tensor, there: Move, back: Move) -> Tensor:
-        ctx.back = back
-        return there(x_RE)
+    def __init__(self, prefixes: Prefixes, first: int, keys: int, device: torch.device) -> None:
+        queries, least = len(prefixes.visible), int(prefixes.visible.min())
+        m, n = _round_length(queries), _round_length(keys)
+        visible = np.zeros((1, m), np.int64)
+        visible[0, :queries] = prefixes.visible
+        clear = least if least < keys else n
+        self.blocks = [Block(1, m, n, torch.from_numpy(visible).to(device), clear)]
+        self._queries = [(1, m)], 0, queries, queries
+        self._keys = [(1, n)], first, first + keys, len(prefixes.key_position)
 
-    @staticmethod
-    def backward(ctx: Any, grad_RE: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.back(grad_RE.contiguous()), None, None
+    def queries(self, heads: int) -> Packing:
+        return Sliced(heads, *self._queries)
 
-
-@dataclass(frozen=True)
-class Packing:
-    """Takes rows [R, H, E] to blocks [G, H, length, E] and back. Padding is zero."""
-
-    heads: int
-    shapes: list[tuple[int, int]]
-    """The samples and the length of each block."""
-    there: Move
-    back: Move
-
-    def pack(self, x_RHE: Tensor) -> list[Tensor]:
-        return self.split(_Moved.apply(x_RHE.flatten(0, 1), self.there, self.back))
-
-    def unpack(self, packed: Tensor) -> Tensor:
-        """From the blocks laid end to end, as [rows, E]."""
-        rows: Tensor = _Moved.apply(packed, self.back, self.there)
-        return rows.unflatten(0, (len(rows) // self.heads, self.heads))
-
-    def empty(self, like_RHE: Tensor) -> Tensor:
-        """Room for all the blocks, for a kernel to write into."""
-        return like_RHE.new_empty(len(self.there.source), like_RHE.shape[-1])
-
-    def split(self, packed: Tensor) -> list[Tensor]:
-        parts = packed.split([count * self.heads * length for count, length in self.shapes])
-        return [
-            part.unflatten(0, (count, self.heads, length))
-            for part, (count, length) in zip(parts, self.shapes, strict=True)
-        ]
+    def keys(self, heads: int) -> Packing:
+        return Sliced(heads, *self._keys)
 
 
 class Blocks:
@@ -154,7 +118,7 @@ class Blocks:
     ) -> Packing:
         packed = self._slots(sample[rows], position[rows], lengths, heads).T
         plain = rows * heads + np.arange(heads)[:, None]
-        return Packing(
+        return Gathered(
             heads,
             list(zip(self._counts.tolist(), lengths.tolist(), strict=True)),
             Move.between(plain, packed, heads * int(self._counts @ lengths), self._device),

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from .blocks import BLOCK_SCORES, Blocks
+from .blocks import BLOCK_SCORES, plan_blocks
 from .prefixes import Prefixes
 
 KEPT_SCORES = 32_000_000
@@ -21,7 +21,7 @@ class GroupedKernel:
     """The sum of `silu(q . k) * v` over each query's prefix, and its gradients."""
 
     def __init__(self, prefixes: Prefixes, heads: int, device: torch.device) -> None:
-        plan = Blocks(prefixes, device)
+        plan = plan_blocks(prefixes, device)
         self._blocks = plan.blocks
         self._queries, self._keys = plan.queries(heads), plan.keys(heads)
         self._scores = heads * sum(b.samples * b.queries * b.keys for b in plan.blocks)

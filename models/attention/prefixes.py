@@ -27,7 +27,7 @@ class Prefixes:
     key_sample: Ints
     """[N]"""
     key_position: Ints
-    """[N] each key's place in its sample, from 0; -1 for a row that is in no prefix."""
+    """[N] each key's place in its sample, from 0; negative for a row that is in no prefix."""
     own: int = 0
     """The last `own` queries also read one key each: the last `own` keys, in the same order."""
 

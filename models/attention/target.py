@@ -10,7 +10,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from .blocks import Blocks
+from .blocks import plan_blocks
 from .prefixes import Prefixes
 
 
@@ -18,11 +18,13 @@ class TargetAttention:
     """The attention of one batch. A query that may read nothing gets zeros."""
 
     def __init__(self, prefixes: Prefixes, device: torch.device) -> None:
-        plan = Blocks(prefixes, device)
-        self._queries, self._keys = cache(plan.queries), cache(plan.keys)
         self._rows = len(prefixes.visible)
-        self.masks = [block.mask() for block in plan.blocks]
+        self.masks: list[Tensor] = []
         """For each block, [G, 1, M, N]: which keys a query reads. A search narrows these."""
+        if prefixes.visible.any():
+            plan = plan_blocks(prefixes, device)
+            self._queries, self._keys = cache(plan.queries), cache(plan.keys)
+            self.masks = [block.mask() for block in plan.blocks]
 
     def scores(self, q_MHE: Tensor, k_NHE: Tensor) -> list[Tensor]:
         """For each block, [G, H, M, N] dot products."""

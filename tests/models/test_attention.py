@@ -73,6 +73,16 @@ def test_grouped_products_equal_the_reference(samples, longest):
         check_kernel(GroupedKernel(prefixes, 2, CPU), prefixes, 4, torch.float64, 1e-10)
 
 
+@pytest.mark.parametrize("visible", [[9, 9, 9], [0, 4, 9, 9, 7], [8] * 8])
+def test_the_short_cut_for_one_sample_equals_the_reference(visible):
+    zeros = np.zeros(16, np.int64)
+    prefixes = Prefixes(
+        1, zeros[: len(visible)], np.array(visible), zeros, np.arange(-2, 14), own=2
+    )
+    assert isinstance(blocks.plan_blocks(prefixes, CPU), blocks.OneBlock)
+    check_kernel(GroupedKernel(prefixes, 2, CPU), prefixes, 4, torch.float64, 1e-10)
+
+
 def test_grouped_products_hold_in_bf16():
     prefixes = random_prefixes(0, 10, 40)
     check_kernel(GroupedKernel(prefixes, 2, CPU), prefixes, 16, torch.bfloat16, 0.05)
@@ -130,6 +140,36 @@ def test_the_fused_kernel_equals_the_reference_in_tritons_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, check=True, timeout=300)
+
+
+@needs_triton
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+@pytest.mark.parametrize("width", [256, pytest.param(64, marks=pytest.mark.slow)])
+def test_the_fused_kernel_compiles_for_a_gpu_within_its_shared_memory(width, monkeypatch, tmp_path):
+    """The interpreter accepts code that the compiler does not. Compiling needs no card."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from rankline.models.attention import fused
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    settings = fused._settings(torch.empty(1, 2, width, dtype=torch.bfloat16))
+    options = {name: settings.pop(name) for name in ("num_warps", "num_stages")}
+    for kernel, constants in (
+        (fused._by_query, settings | {"BACKWARD": False}),
+        (fused._by_query, settings | {"BACKWARD": True}),
+        (fused._by_key, settings),
+    ):
+        pointers = [name for name in kernel.arg_names if name not in constants]
+        signature = {
+            name: "*bf16" if name[0].isupper() else "*i64" if name.endswith("rows") else "*i32"
+            for name in pointers
+        } | dict.fromkeys(constants, "constexpr")
+        aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(pointers))}
+        source = ASTSource(kernel, signature, constants, aligned)
+        built = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+        assert built.asm["cubin"] and built.metadata.shared < 99 * 1024
 
 
 @pytest.mark.gpu

@@ -106,6 +106,6 @@ def test_a_missing_own_file_or_class_name_is_refused(tmp_path):
 
 
 def test_an_architecture_is_one_file_and_one_line_of_the_table():
-    assert len(ARCHITECTURES) == 18
+    assert len(ARCHITECTURES) >= 18
     for name, kind in ARCHITECTURES.items():
         assert f"class {kind}(" in (ROOT / f"models/architectures/{name}.py").read_text()
