@@ -299,7 +299,8 @@ def _cut(
     era = 0
     for user in range(len(offsets) - 1):
         arrived, end = offsets[user], offsets[user + 1]
-        size, depth, previous = np.int64(0), 0, -1
+        # Not a literal 0, for which Numba would compile `_first_from` a second time.
+        size, depth, previous = end - end, 0, -1
         for moment in moments[moment_offsets[user] : moment_offsets[user + 1]]:
             now, oldest = moment_time[moment], end
             if previous < 0 or day_start[moment] != cuts[0]:

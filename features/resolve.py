@@ -49,8 +49,8 @@ def resolve(
     item = items.group(features.item, names)
     carried = next((each.name for each in item.categorical if each.column is None), None)
     context = _context(features, names)
-    clock = ("hour", "weekday") if timed and features.context.clock else ()
-    clock = tuple(names.claim(name, "clock") for name in clock)
+    dials = ("hour", "weekday") if timed and features.context.clock else ()
+    clock = tuple(names.claim(name, "clock") for name in dials)
     known = [each.name for group in (user, item, context) for each in group.categorical]
     _check_id_crosses(features.id_crosses, [*known, *clock], names)
 
@@ -239,7 +239,8 @@ def _context(features: FeaturesConfig, names: _Names) -> Group:
 def _history(history: History, actions: _Actions, joinable: bool) -> tuple[str, ...]:
     if history.actions and not joinable:
         raise UsageError(
-            "features.history: set user, item and time in sources.impressions, or write history: []."
+            "features.history: set user, item and time in sources.impressions, "
+            "or write history: []."
         )
     if not joinable or history.length + history.realtime == 0:
         return ()

@@ -54,12 +54,9 @@ def build_samples(
     known = list(summaries(plan, summary_folder(folder, spec)))
     done = 0
     for batch_days in plan.batches(stale):
-
-        def report(step: float, steps: float, note: str = "", base: int = done) -> None:
-            progress(base + len(batch_days) * step / steps, len(stale), note)  # noqa: B023
-
         first = min(plan.sources(batch_days[0]))
         needed = tuple(each for each in known if first <= each.day <= batch_days[-1])
+        report = _portion(progress, done / len(stale), (done + len(batch_days)) / len(stale))
         written = _build(Batch(plan, tuple(batch_days), needed, table), run, report)
         for day in batch_days:
             own = [(file, units) for file, units in written if units[0].day == day]
@@ -83,17 +80,13 @@ def build_samples(
 def _build(batch: Batch, run: TaskRunner, progress: Progress) -> list[tuple[DataFile, list[Unit]]]:
     plan, present = batch.plan, set(batch.summaries[0].folder.files())
     missing = [each for each in batch.summaries if not present.issuperset(each.files)]
-    run(
-        partial(summarise, plan.tables, plan.spec),
-        missing,
-        lambda done, total, note="": progress(done, 5 * total, "counting items"),
-    )
-    results = run(
-        partial(build_bucket, batch),
-        plan.parts(batch.days),
-        lambda done, total, note="": progress(total + 4 * done, 5 * total, "building samples"),
-    )
+    run(partial(summarise, plan.tables, plan.spec), missing, _portion(progress, 0, 0.2))
+    results = run(partial(build_bucket, batch), plan.parts(batch.days), _portion(progress, 0.2, 1))
     return [each for result in results for each in result]
+
+
+def _portion(progress: Progress, start: float, end: float) -> Progress:
+    return lambda done, total, note="": progress(start + (end - start) * done / total, 1, note)
 
 
 def _drop_other_summaries(folder: Folder, current: Sequence[Summary], date: dt.date | None) -> None:
