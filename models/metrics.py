@@ -7,9 +7,10 @@ because one user's rows are not independent, those give intervals with no resamp
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..features.arrays import Doubles, Flags, Floats, Ints
 from .records import CalibrationBin, Difference, Interval, TaskMetrics
@@ -194,7 +195,7 @@ def around(value: float, error: float, confidence: float = 0.95) -> Interval:
     return Interval(value=value, low=value - reach, high=value + reach)
 
 
-def _share_below(weight: Doubles, owner: Ints) -> Doubles:
+def _share_below(weight: NDArray[Any], owner: Ints) -> Doubles:
     """For sorted ties, the share of their group's weight that lies lower, with half their own."""
     totals = np.bincount(owner, weight)
     below = np.cumsum(weight) - weight / 2 - (np.cumsum(totals) - totals)[owner]

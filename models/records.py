@@ -168,7 +168,8 @@ class Training(Record):
     """The long parts of a version's history, kept apart so that listing versions stays quick."""
 
     curve: tuple[CurvePoint, ...] = ()
-    source_files: tuple[str, ...] = ()
+    source_files: dict[str, list[str]] = {}
+    """The files that each clean table's rows came from."""
 
 
 class CalibrationBin(Record):
@@ -211,6 +212,12 @@ class Quarantine(Record):
     cleared: dict[dt.date, str] = {}
     """Days found sound, each with its digest then."""
 
+    def without(self, *days: dt.date) -> Self:
+        """With these days released for good."""
+        left = {day: found for day, found in self.days.items() if day not in days}
+        released = tuple(sorted({*self.released, *days}))
+        return self.model_copy(update={"days": left, "released": released})
+
 
 class LabelRates(Record):
     """One task's real rates in the traffic of canary and champion."""
@@ -231,6 +238,8 @@ class CanaryRates(Record):
     first_day: dt.date
     last_day: dt.date
     tasks: dict[str, LabelRates]
+    inputs: str = ""
+    """A digest of the samples that the rates were counted on."""
 
 
 class Routing(Record):

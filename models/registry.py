@@ -46,6 +46,15 @@ class Registry:
     def champion(self) -> Version | None:
         return self.find(self.routing().champion)
 
+    def chosen(self, version: str | None) -> Version:
+        """The version that a user named, or else the champion."""
+        if version is None and (version := self.routing().champion) is None:
+            remedy = (
+                "Name one with --version" if self.versions() else "Train one with `rankline run`"
+            )
+            raise UsageError(f"{self.workspace} has no champion model yet. {remedy}.")
+        return self.get(version)
+
     def ancestry(self, version: str | None) -> Iterator[Version]:
         """A version, its parent and so on, for as long as they are kept."""
         while (record := self.find(version)) is not None:

@@ -1,0 +1,77 @@
+"""Row-level results of a job, as Parquet parts that workers write and the driver never holds."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..features.errors import UsageError
+from ..features.progress import Progress, silent
+from ..models.registry import clear
+from ..models.storage import Folder
+from .tasks import TaskRunner
+
+Task = TypeVar("Task")
+
+
+@contextmanager
+def scratch(workspace: Folder, name: str) -> Iterator[Folder]:
+    """An empty folder that all nodes see, gone after the block. The caller holds the lock."""
+    folder = workspace / "scratch" / name
+    clear(folder)
+    try:
+        yield folder
+    finally:
+        clear(folder)
+
+
+def write_parts(
+    make: Callable[[Task], pa.Table],
+    tasks: Sequence[Task],
+    folder: Folder,
+    run: TaskRunner,
+    progress: Progress = silent,
+) -> int:
+    """Replaces what the folder holds with each task's table. Returns the number of rows."""
+    clear(folder)
+    return sum(run(partial(_write_part, make, folder), list(enumerate(tasks)), progress))
+
+
+def read_parts(folder: Folder) -> Iterator[pa.Table]:
+    """In the order of their tasks."""
+    for name in folder.files():
+        yield pq.ParquetFile(pa.BufferReader(folder.read(name))).read()
+
+
+def check_writable(output: Path) -> None:
+    """Refuses, before any work, a path that `join_parts` could not write."""
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder. Name a file, such as {output / 'out.parquet'}.")
+    if any(parent.is_file() for parent in output.parents):
+        raise UsageError(f"{output} lies below a file. Choose a path whose parents are folders.")
+
+
+def join_parts(folder: Folder, schema: pa.Schema, output: Path) -> None:
+    """Streams the parts into one local file, which appears whole or not at all."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = output.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with pq.ParquetWriter(unfinished, schema, compression="zstd") as writer:
+            for part in read_parts(folder):
+                writer.write_table(part)
+        unfinished.replace(output)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _write_part(make: Callable[[Task], pa.Table], folder: Folder, job: tuple[int, Task]) -> int:
+    number, task = job
+    table, buffer = make(task), pa.BufferOutputStream()
+    pq.write_table(table, buffer, write_statistics=False, use_dictionary=False)
+    folder.write(f"{number:08d}.parquet", buffer.getvalue().to_pybytes())
+    return len(table)

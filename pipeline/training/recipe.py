@@ -1,0 +1,47 @@
+"""All the settings that decide what a training run makes."""
+
+import hashlib
+from typing import Literal
+
+import orjson
+
+from ...features.section import Section
+from ...features.spec import FeatureSpec
+from ...models.config import ModelConfig
+from ...models.records import Version
+from ...models.training.config import TrainConfig
+
+_NO_EFFECT = {
+    *("cpus_per_worker", "wait", "max_failures", "prefetch", "checkpoint_every"),
+    # These choose rows and a parent, which a run's fingerprint and record name by themselves.
+    *("holdout", "warm_start", "refit"),
+}
+
+
+class Recipe(Section):
+    spec: FeatureSpec
+    model: ModelConfig
+    train: TrainConfig
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    source: str | None = None
+    """The text of the user's own architecture."""
+
+    @staticmethod
+    def of(record: Version) -> "Recipe":
+        return Recipe.model_validate(record.config)
+
+    @property
+    def lineage(self) -> str:
+        """Equal for two recipes if a model of one can go on learning under the other."""
+        return digest(self.spec.fingerprint(), self.model.model_dump(mode="json"), self.source)
+
+    def identity(self, *, resumable: bool = False) -> str:
+        """Changes with all that changes the model; if `resumable`, with all that ends a resume."""
+        ignored = _NO_EFFECT | ({"workers", "gpu", "compile"} if resumable else set())
+        settings = self.train.model_dump(mode="json", exclude=ignored)
+        return digest(self.lineage, settings, self.precision)
+
+
+def digest(*values: object) -> str:
+    """A short hash of JSON values."""
+    return hashlib.sha256(orjson.dumps(values, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
