@@ -156,4 +156,4 @@ def _delays(random: np.random.Generator, count: int, median: int, longest: int) 
 
 
 def _sigmoid(logits: Doubles) -> Doubles:
-    return 1 / (1 + np.exp(-logits))
+    return np.reciprocal(1 + np.exp(-logits))

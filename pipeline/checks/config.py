@@ -1,9 +1,9 @@
 """The `checks` section of the project file."""
 
 import datetime as dt
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ...features.section import Section
 
@@ -17,6 +17,14 @@ class Range(Section):
 
     min: float | None = None
     max: float | None = None
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("a range needs min, max or both")
+        if self.min is not None and self.max is not None and self.max < self.min:
+            raise ValueError(f"max ({self.max:g}) is below min ({self.min:g})")
+        return self
 
 
 class Expectation(Section):
@@ -33,25 +41,29 @@ class ChecksConfig(Section):
     """Limits on the data. A limit set to `null` is not checked."""
 
     max_rejected: Share | None = 0.05
-    """The share of a source's rows that ingest may reject."""
+    """The share of a file's rows that ingest may reject."""
     ranges: dict[str, Range] = Field({})
     """The values allowed in numeric features and labels, by name."""
     label_rates: dict[str, Range] = Field({})
     """The mean that each day's labels must have, by label."""
     min_coverage: Share | None = 0.05
-    """The share of impressions that must find a row in `users`, and in `items`."""
+    """The share of impressions that must find their user's features, and their item's."""
     volume_factor: Factor | None = 10.0
     """How many times more or fewer rows than recent days a day may have."""
     rate_factor: Factor | None = 3.0
     """How many times higher or lower than on recent days a label's rate may be."""
-    max_missing_rise: Share | None = 0.5
-    """How far the share of rows without a value may rise above recent days'."""
-    max_drift: Annotated[float, Field(gt=0)] | None = 0.6
+    presence_factor: Factor | None = 3.0
+    """How many times rarer than on recent days a user id or a feature's value may be."""
+    max_drift: Share | None = 0.6
     """How far a feature's distribution may be from recent days', from 0 (same) to 1 (disjoint)."""
     recent_days: Annotated[int, Field(ge=3, le=90)] = 7
     """How many earlier days a day is compared with."""
     expect: tuple[Expectation, ...] = ()
     accept_days: tuple[dt.date, ...] = ()
     """Days whose failed checks are reported but do not stop a run."""
+    skip_days: tuple[dt.date, ...] = ()
+    """Like `accept_days`, and also kept out of training and holdout."""
+    accept_files: tuple[str, ...] = ()
+    """Files that may exceed `max_rejected`, by the end of their path or a pattern."""
     allow_leak: tuple[str, ...] = ()
     """Features to train on although they seem to give a label away."""
