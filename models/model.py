@@ -10,7 +10,8 @@ from ..features.arrays import Flags, Floats, Ints
 from ..features.derived import with_serving_values
 from ..features.samples import Samples
 from ..features.spec import FeatureSpec
-from .architecture import Architecture, Inputs, Output, Schema
+from . import padding
+from .architecture import Architecture, Inputs, Schema
 from .architecture import Context as Computed
 from .config import ModelConfig
 from .embeddings.frozen import FrozenTables
@@ -131,8 +132,8 @@ class Model:
             return self.score(samples)
         inputs = self.inputs(samples)
         with torch.inference_mode(), autocast(self.device, self.bf16):
-            output = self.architecture(inputs)
-        return self._predictions(output.logits if isinstance(output, Output) else output)
+            output = padding.run(self.architecture, inputs)
+        return self._predictions(output.logits)
 
     def _predictions(self, logits: Tensor) -> Floats:
         return self.encoder.predictions(logits.float().cpu().numpy())

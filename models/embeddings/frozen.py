@@ -40,6 +40,15 @@ class FrozenTables:
         tables = (table for tables in self._shards.values() for table in tables)
         return sum(tensor.nbytes for table in tables for tensor in table.tensors().values())
 
+    @property
+    def parameters(self) -> int:
+        """The numbers in the vectors that ids hold."""
+        return sum(
+            width * int(np.count_nonzero(table.index.entries[:, ROW] >= 0))
+            for width, tables in self._shards.items()
+            for table in tables
+        )
+
     def embed(self, batch: Encoded, device: torch.device) -> dict[str, Tensor]:
         embedded: dict[str, Tensor] = {}
         for space in self.spaces:

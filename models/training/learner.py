@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...features.samples import Samples
-from ..architecture import Architecture, Inputs, Output
+from .. import padding
+from ..architecture import Architecture, Inputs
 from ..bundle import Bundle, Manifest, save_bundle
 from ..embeddings.keys import key_spaces
 from ..embeddings.sharded import Route, ShardedTables
@@ -102,9 +103,7 @@ class Learner:
             return batch.targets_CL
         self._seed_dropout(batch.step)
         with autocast(self.workers.device, self._bf16):
-            output = self.architecture(replace(batch.inputs, embedded=embedded))
-        if not isinstance(output, Output):
-            output = Output(output)
+            output = padding.run(self.architecture, replace(batch.inputs, embedded=embedded))
         logits_CL = output.logits.float() + self._base_L
         losses_CL = self.losses(logits_CL, batch.targets_CL)
         if output.auxiliary_logits is not None:

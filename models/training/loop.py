@@ -19,6 +19,7 @@ from ..precision import Precision, choose_device, uses_bf16
 from ..storage import Folder
 from ..tensor_files import staged
 from ..workers import Workers
+from .allocator import keep_freed_memory
 from .checkpoints import Checkpoints
 from .config import TrainConfig
 from .learner import Batch, Learner
@@ -56,6 +57,7 @@ def train(
     Every worker of the default `torch.distributed` group calls this with the same arguments. The
     run continues from `parent` if given, and from its own last checkpoint if there is one.
     """
+    keep_freed_memory()
     workers = Workers.current(choose_device(device))
     ancestor = Bundle.open(parent) if parent else None
     plan = Plan(data, config)

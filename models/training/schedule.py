@@ -29,8 +29,7 @@ class Schedule:
 
     @staticmethod
     def of(config: TrainConfig, architecture: Architecture, steps: int, warm: bool) -> "Schedule":
-        scale = getattr(architecture, "learning_rate_scale", 1.0)
-        peak = config.learning_rate or _PEAK_RATE * scale
+        peak = config.learning_rate or _PEAK_RATE * architecture.learning_rate_scale
         peak *= _WARM_START_SCALE if warm else 1
         return Schedule(steps, peak, config.embeddings.learning_rate)
 
