@@ -95,6 +95,9 @@ def all_labels(
 ) -> Floats:
     """[rows, labels]. Right for the rows whose `horizon` the impressions and events both span."""
     done: dict[str, tuple[Floats, Flags]] = {}
+    # Most impressions have no event at all, and are looked at only this once.
+    acted = distinct(events.log.user + 3 * events.log.item if events else shown.user[:0])
+    touched = np.flatnonzero(SortedKeys(acted).find(shown.user + 3 * shown.item) >= 0)
 
     def outcome(name: str) -> tuple[Floats, Flags]:
         """The label as far as the logs go, and whether it is final."""
@@ -109,7 +112,7 @@ def all_labels(
             value = np.where(eligible, columns[name], np.float32(0))
             known = (columns[name] == 0) | (settled & ~np.isnan(value))
         elif label.action and events:
-            value = _credit(label, shown, eligible, events, spec.requests)
+            value = _credit(label, shown, touched[eligible[touched]], events, spec.requests)
             known = settled & _covered(
                 shown.time, milliseconds(label.within), events, spec.timezone
             )
@@ -137,12 +140,12 @@ def _covered(times: Ints, within: int, events: Events, zone: str) -> Flags:
     return covered
 
 
-def _credit(label: Label, shown: Log, eligible: Flags, events: Events, requests: bool) -> Floats:
+def _credit(label: Label, shown: Log, rows: Ints, events: Events, requests: bool) -> Floats:
+    """The label of every impression, of which only `rows` can be credited."""
     log, total = events.log, np.zeros(len(shown.time), np.float32)
     chosen = events.action == hash_id(label.action or "")
     named = (log.request != MISSING) & requests
-    rows = np.arange(len(total)) if eligible.all() else np.flatnonzero(eligible)
-    pairs = combine(shown.user, shown.item)[rows]
+    pairs = combine(shown.user[rows], shown.item[rows])
     for by_request in (False, True):
         if not len(picked := np.flatnonzero(chosen & (named == by_request))):
             continue

@@ -4,6 +4,7 @@ Its numbers are one safetensors value, each integer array in the narrowest type 
 range. Parquet's nested columns spend time on every element; a binary value is only compressed.
 """
 
+import json
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -83,7 +84,7 @@ def unpack(spec: FeatureSpec, block: Block) -> Draft:
     plain = {name: reader.integers(name) for name in _PLAIN + _PLAIN_TOKENS}
     offsets = {name: offsets_of(reader.integers(name)) for name in _OFFSETS}
     size = len(plain["time"])
-    height = sum(name.startswith("counts.") for name in reader.arrays)
+    height = sum(name.startswith("counts.") for name in reader.narrowed)
     counts = np.empty((height, size), np.int32)
     for place in range(height):
         counts[place] = reader.integers(f"counts.{place}")
@@ -122,17 +123,17 @@ def row_ids(spec: FeatureSpec, block: Block) -> pa.Table:
 class _Writer:
     def __init__(self) -> None:
         self.arrays: dict[str, NDArray[Any]] = {}
-        self.bases: dict[str, int] = {}
+        self.planes: list[NDArray[np.uint8]] = []
+        self.index: dict[str, tuple[int, int, int]] = {}
 
     def integers(self, name: str, values: NDArray[Any]) -> None:
         """Stored as the distance from the least, in planes of bytes: the high ones compress."""
         low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
         width = -(-(high - low).bit_length() // 8)
         shifted = values - low if low else values
-        planes = np.empty((width, len(values)), np.uint8)
         for place in range(width):
-            planes[place] = shifted >> (8 * place) if place else shifted
-        self.arrays[name], self.bases[name] = planes, low
+            self.planes.append((shifted >> (8 * place) if place else shifted).astype(np.uint8))
+        self.index[name] = low, width, len(values)
 
     def floats(self, name: str, values: NDArray[np.float32]) -> None:
         """A constant is stored once."""
@@ -152,19 +153,24 @@ class _Writer:
             self.arrays[f"{name}.tags.{place}"] = np.ascontiguousarray(bags.values)
 
     def finish(self) -> bytes:
-        bases = np.array([self.bases[name] for name in sorted(self.bases)], np.int64)
-        return safetensors.numpy.save({**self.arrays, "bases": bases})
+        # One tensor for all the integers, since safetensors spends time on each.
+        planes = np.concatenate([np.zeros(0, np.uint8), *self.planes])
+        index = np.frombuffer(json.dumps(self.index).encode(), np.uint8)
+        return safetensors.numpy.save({**self.arrays, "planes": planes, "index": index})
 
 
 class _Reader:
     def __init__(self, content: bytes) -> None:
         self.arrays: dict[str, NDArray[Any]] = safetensors.numpy.load(content)
-        names = sorted(name for name, array in self.arrays.items() if array.dtype == np.uint8)
-        self.bases = dict(zip(names, self.arrays["bases"].tolist(), strict=True))
+        self.narrowed: dict[str, tuple[int, NDArray[np.uint8]]] = {}
+        start = 0
+        for name, (low, width, size) in json.loads(self.arrays["index"].tobytes()).items():
+            planes = self.arrays["planes"][start : start + width * size]
+            self.narrowed[name], start = (low, planes.reshape(width, size)), start + width * size
 
     def integers(self, name: str) -> Ints:
-        planes = self.arrays[name]
-        values = np.full(planes.shape[1], self.bases[name], np.int64)
+        low, planes = self.narrowed[name]
+        values = np.full(planes.shape[1], low, np.int64)
         for place, plane in enumerate(planes):
             values += plane.astype(np.int64) << (8 * place) if place else plane
         return values

@@ -18,8 +18,8 @@ TASK_BYTES = 640 << 20
 """About what one task may hold in arrays."""
 BATCH_ROWS = 256_000_000
 """Days with more rows than this are built and committed in several batches."""
-UNIT_ROWS = (1024, 32_768)
-"""A unit holds about a sixteenth of its day, within these bounds."""
+UNIT_ROWS = (4096, 32_768)
+"""A unit holds at most about a quarter of its day, within these bounds."""
 
 _ACTION_BYTES = 120
 
@@ -121,7 +121,7 @@ class Plan:
 
     def unit_rows(self, rows: int) -> int:
         wide = TASK_BYTES // 16 // self._candidate_bytes
-        return max(min(max(rows // 16, UNIT_ROWS[0]), UNIT_ROWS[1], wide), 1)
+        return max(min(max(rows // 4, UNIT_ROWS[0]), UNIT_ROWS[1], wide), 1)
 
     def parts(self, days: Sequence[dt.date]) -> list[Range]:
         """What each task of a batch reads: a range of users or, without time, of rows."""

@@ -167,3 +167,19 @@ def test_the_features_command_builds_on_ray_and_writes_the_days_asked_for(
     rows = table.set_column(3, "time", table["time"].cast(pa.int64())).to_pylist()
     span = range(min(row["time"] for row in rows), max(row["time"] for row in rows) + 1)
     assert rows == [row for row in expected.rows() if row["time"] in span]
+
+
+def test_a_change_that_alters_no_sample_keeps_every_file(tmp_path: Path) -> None:
+    logs = steady(tmp_path)
+    before = logs.build()
+    stranger = {"user": "other", "item": "z", "ts": START + 4 * DAY, "type": "click"}
+    after = logs.write("events", [stranger], "late").build()
+    assert (after.rebuilt, after.units()) == ((), before.units())
+    assert len(list(tmp_path.glob("workspace/samples/*/day=*/*.parquet"))) == 10
+    assert logs.build(run=lambda *_: pytest.fail("a task was run")).version == after.version
+
+
+def test_a_date_before_the_logs_gives_no_samples(tmp_path: Path) -> None:
+    logs = steady(tmp_path)
+    assert logs.build(day(-1)).units() == []
+    assert len(logs.build().days()) == 10

@@ -28,15 +28,15 @@ def features(
         raise UsageError(f"--from {first} is after --to {last}. Swap them.")
     if (first or last) and not spec.timed:
         raise UsageError("--from and --to need sources.impressions.time. Leave them out.")
-    if output.is_dir():
-        raise UsageError(f"{output} is a folder. Give -o a file, such as features.parquet.")
 
+    from ...pipeline.parts import check_writable
     from ...pipeline.samples.build import build_samples
     from ...pipeline.samples.readable import write_readable
     from ...pipeline.tables import CleanTables
     from ..step import StepContext
     from ..steps import ingest
 
+    check_writable(output)
     with exclusive(project.folder):
         with project_session(project), progress_bar("samples") as progress:
             ingested = ingest.run(StepContext(project, date, progress=progress))
