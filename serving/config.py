@@ -64,7 +64,7 @@ class ServeConfig(Section):
     cache_mb: Annotated[int, Field(ge=0)] = 256
     """Each replica's memory for users' cached contexts. 0 turns the cache off."""
 
-    blend: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = {}
+    blend: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = Field(default={})
     """Each task's weight in `score`. Left out, `score` is the main task."""
     blend_by: Literal["sum", "product"] = "sum"
     """`sum` adds weight x prediction; `product` multiplies prediction ** weight."""

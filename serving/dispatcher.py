@@ -148,6 +148,6 @@ class Dispatcher:
         ids = (("user", spec.user, built.samples.user_hash), ("item", spec.item, built.items))
         for kind, group, hashes in ids:
             for feature in (each.name for each in group.categorical if each.column is None):
-                known = np.count_nonzero(ranker.model.knows(feature, hashes))
+                known = int(np.count_nonzero(ranker.model.knows(feature, hashes)))
                 metrics.ids.labels(ranker.version, kind).inc(len(hashes))
                 metrics.unknown_ids.labels(ranker.version, kind).inc(len(hashes) - known)

@@ -113,6 +113,12 @@ class Endpoint:
                     self.store.backend.report(replica, None)
         return prometheus.exposition({**snapshots, self._replica: self._snapshot()})
 
+    def report(self) -> None:
+        """Writes out the logged requests, and leaves the metrics for other replicas to show."""
+        self.request_log.flush()
+        if self._has_peers:
+            self.store.backend.report(self._replica, self._snapshot())
+
     def _snapshot(self) -> bytes:
         metrics, roles = self.metrics, self.fleet.roles
         metrics.cache_bytes.set(self._dispatcher.cache.nbytes)
@@ -157,9 +163,7 @@ class Endpoint:
             try:
                 if time.monotonic() - reported > prometheus.REPORT_SECONDS:
                     reported = time.monotonic()
-                    self.request_log.flush()
-                    if self._has_peers:
-                        self.store.backend.report(self._replica, self._snapshot())
+                    self.report()
                 self.fleet.refresh()
                 last_problem = ""
             except Exception as error:

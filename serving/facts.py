@@ -213,9 +213,9 @@ class Facts:
     ) -> tuple[Row, Versions]:
         place = int(record.version_times.searchsorted(time, "right")) - 1
         line = record.versions.split(b"\n")[place] if place >= 0 else b"{}"
-        if updates and (posted := newest(records.updates(updates), time)):
-            if place < 0 or posted.time >= record.version_times[place]:
-                line = orjson.dumps(posted.row)
+        posted = newest(records.updates(updates), time) if updates else None
+        if posted and (place < 0 or posted.time >= record.version_times[place]):
+            line = orjson.dumps(posted.row)
         row, versions = self._profile(line)
         return row, Versions(np.array([key], np.int64), versions.time, versions.fields)
 

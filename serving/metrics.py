@@ -100,7 +100,7 @@ class Metrics:
             )
             for family in self._registry.collect()
         ]
-        return orjson.dumps({"time": time.time(), "families": families})
+        return orjson.dumps({"time": time.time(), "families": families}, default=float)
 
 
 def is_recent(snapshot: bytes) -> bool:

@@ -62,7 +62,7 @@ class Ranker:
         cache: ContextCache[Context] | None = None,
         metrics: Metrics | None = None,
     ) -> Iterator[tuple[int, Scored | Exception]]:
-        """Each query's place with its outcome, as soon as there is one. Raises if the store fails."""
+        """Each query's place with its outcome, as soon as it has one. Raises if the store does."""
         batch: dict[int, Built] = {}
         caching = self.model.architecture.caches_context and cache and cache.limit_bytes
         for place, built in enumerate(self.facts.build(queries)):

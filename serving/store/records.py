@@ -80,7 +80,7 @@ def key_bounds(ordered: Ints, keys: Ints) -> tuple[Ints, Ints]:
 def user_records(
     actions: Ints, version_users: Ints, version_times: Ints, versions: list[bytes]
 ) -> Iterator[tuple[int, bytes]]:
-    """Each user with the bytes of their `UserRecord`. Both are sorted by user; versions then by time."""
+    """Each user with the bytes of their `UserRecord`. Both inputs are sorted by user."""
     acting = np.ascontiguousarray(actions[:, USER])
     users = distinct(np.concatenate([acting, version_users]))
     rows = np.ascontiguousarray(actions[:, :PUBLISHED_WIDTH])
