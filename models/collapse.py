@@ -26,7 +26,8 @@ def gram(table: NDArray[np.floating]) -> Doubles:
 
 def spectrum(grams: Doubles) -> Doubles:
     """The singular values, largest first, of one table or of each in a stack."""
-    return np.sqrt(np.linalg.eigvalsh(grams).clip(min=0))[..., ::-1].astype(np.float64)
+    rising: Doubles = np.sqrt(np.linalg.eigvalsh(grams).clip(min=0))
+    return rising[..., ::-1]
 
 
 def abundance(grams: Doubles) -> Doubles:

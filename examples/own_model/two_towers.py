@@ -4,7 +4,7 @@ Shapes: S samples (users), C candidates, D width, L tasks.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rankline.features.section import Section
 from rankline.models.architecture import Architecture, Inputs, Lookup, Schema

@@ -151,7 +151,8 @@ class FirstOrder(nn.Module):
         with torch.autocast(inputs.sample.device.type, enabled=False):
             user_SL, candidate_CL = (inputs.embedded[name].sum(1) for name in self.lookups)
             dense_CL: Tensor = self.dense(inputs.user_dense, inputs.candidate_dense, inputs.sample)
-            return dense_CL + (user_SL.index_select(0, inputs.sample) + candidate_CL) * self.scale
+            sum_CL: Tensor = user_SL.index_select(0, inputs.sample) + candidate_CL
+            return torch.add(dense_CL, sum_CL, alpha=self.scale)
 
 
 def _widths(schema: Schema, options: FieldOptions) -> dict[str, int]:

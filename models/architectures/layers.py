@@ -129,7 +129,7 @@ class Heads(nn.Module):
         """[C, L] from one vector for all tasks, [C, W], or from one for each, [L, C, W]."""
         with torch.autocast(x.device.type, enabled=False):
             x = x.to(self.weight_LO.dtype)
-            if self.tower_LWO is not None:
+            if self.tower_LWO is not None and self.tower_L1O is not None:
                 x = x.expand(len(self.bias_L), -1, -1)
                 x = silu(torch.bmm(x, self.tower_LWO) + self.tower_L1O)
             if x.dim() == 2:

@@ -65,9 +65,9 @@ class MaskBlocks(Interaction):
         x_CW: Tensor = torch.addcmul(shift_FD, x_CFD, scale_FD).flatten(1)
         if self.mlp is not None:
             x_CW = self.mlp(torch.cat([block(x_CW, rows) for block in self.blocks], 1))
-            return x_CW
-        for block in self.blocks:
-            x_CW = block(x_CW, rows)
+        else:
+            for block in self.blocks:
+                x_CW = block(x_CW, rows)
         return x_CW
 
 

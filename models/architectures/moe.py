@@ -34,7 +34,7 @@ class Gates(nn.Module):
     def forward(self, user_SW: Tensor, candidate_CW: Tensor, sample_C: Tensor) -> Tensor:
         """[C, G, E]"""
         logits_CW: Tensor = self.logits(user_SW, candidate_CW, sample_C)
-        return logits_CW.unflatten(1, (-1, self.experts)).softmax(-1)
+        return torch.unflatten(logits_CW, 1, (-1, self.experts)).softmax(-1)
 
 
 class Mixture(nn.Module):

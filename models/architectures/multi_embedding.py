@@ -80,7 +80,7 @@ def _size(size: str, sets: int, projection: int) -> dict[str, object]:
 
 class MultiEmbedding(Architecture):
     Options = MultiEmbeddingOptions
-    sizes = {  # noqa: RUF012
+    sizes = {
         "tiny": _size("tiny", 2, 32),
         "small": _size("small", 2, 128),
         "medium": _size("medium", 4, 256),
@@ -116,8 +116,10 @@ class MultiEmbedding(Architecture):
         self.heads = Heads(options.projection or max(widths), tasks, options.tower)
         wide = any(own.first_order for _, _, own in members)
         self.first_order = FirstOrder(schema) if wide else None
-        for part in (*sets, *filter(None, [self.first_order])):
-            self.lookups |= part.lookups
+        for embedder in sets:
+            self.lookups |= embedder.lookups
+        if self.first_order is not None:
+            self.lookups |= self.first_order.lookups
 
     def forward(self, inputs: Inputs) -> Tensor | Output:
         rows, auxiliary = zip(*(embedder(inputs) for embedder in self.sets), strict=True)

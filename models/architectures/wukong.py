@@ -38,7 +38,7 @@ class FactorisationBlock(nn.Module):
 
     def forward(self, x_CND: Tensor) -> Tensor:
         out_CW: Tensor = self.mlp(self.norm(self.machine(x_CND).flatten(1)))
-        return out_CW.unflatten(1, (-1, x_CND.shape[2]))
+        return torch.unflatten(out_CW, 1, (-1, x_CND.shape[2]))
 
 
 class WukongLayer(nn.Module):

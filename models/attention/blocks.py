@@ -86,7 +86,7 @@ class Blocks:
         sizes = self._counts * self._queries
         padded = np.zeros(sizes.sum(), np.int64)
         slots = self._slots(sample, prefixes.query_position[self._rows], self._queries, 1)
-        padded[slots[:, 0]] = visible
+        padded[slots[0]] = visible
         clear = self._keys.copy()
         barred = visible < prefixes.key_counts[sample]
         np.minimum.at(clear, self._block[sample[barred]], visible[barred])
@@ -107,16 +107,17 @@ class Blocks:
         return self._packing(self._prefixes.keys_read, sample, position, self._keys, heads)
 
     def _slots(self, sample: Ints, position: Ints, lengths: Ints, heads: int) -> Ints:
-        """[rows, H] where each head of each row lies once packed."""
+        """[H, rows] where each head of each row lies once packed."""
         block = self._block[sample]
         length = lengths[block]
         start = offsets_of(self._counts * lengths)[block] + self._place[sample] * length
-        return (heads * start + position + np.arange(heads)[:, None] * length).T
+        slots: Ints = heads * start + position + np.arange(heads)[:, None] * length
+        return slots
 
     def _packing(
         self, rows: Ints, sample: Ints, position: Ints, lengths: Ints, heads: int
     ) -> Packing:
-        packed = self._slots(sample[rows], position[rows], lengths, heads).T
+        packed = self._slots(sample[rows], position[rows], lengths, heads)
         plain = rows * heads + np.arange(heads)[:, None]
         return Gathered(
             heads,

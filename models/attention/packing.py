@@ -4,6 +4,7 @@ Shapes: R rows, H heads, E head width, G samples of a block.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,6 +97,9 @@ class _Moved(torch.autograd.Function):
         return ctx.back(grad_RE.contiguous()), None, None
 
 
+_moved: Callable[[Tensor, Move, Move], Tensor] = _Moved.apply
+
+
 @dataclass(frozen=True)
 class Gathered(Packing):
     """Any number of samples, with their rows in any order."""
@@ -104,8 +108,8 @@ class Gathered(Packing):
     back: Move
 
     def pack(self, x_RHE: Tensor) -> list[Tensor]:
-        return self.split(_Moved.apply(x_RHE.flatten(0, 1), self.there, self.back))
+        return self.split(_moved(x_RHE.flatten(0, 1), self.there, self.back))
 
     def unpack(self, packed: Tensor) -> Tensor:
-        rows: Tensor = _Moved.apply(packed, self.back, self.there)
+        rows = _moved(packed, self.back, self.there)
         return rows.view(len(rows) // self.heads, self.heads, packed.shape[1])

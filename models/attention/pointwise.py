@@ -44,7 +44,7 @@ class PointwiseAttention:
 
     def __call__(self, q_MHE: Tensor, k_NHE: Tensor, v_NHE: Tensor) -> Tensor:
         with torch.autocast(q_MHE.device.type, enabled=False):
-            mixed: Tensor = _Attend.apply(q_MHE, k_NHE, v_NHE, self)
+            mixed: Tensor = _Attend.apply(q_MHE, k_NHE, v_NHE, self)  # type: ignore[no-untyped-call]
         return mixed
 
 
