@@ -1,7 +1,7 @@
 """Row-level results of a job, as Parquet parts that workers write and the driver never holds."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -49,21 +49,21 @@ def read_parts(folder: Folder) -> Iterator[pa.Table]:
 
 
 def check_writable(output: Path) -> None:
-    """Refuses, before any work, a path that `join_parts` could not write."""
+    """Refuses, before any work, a path that `write_whole` could not write."""
     if output.is_dir():
         raise UsageError(f"{output} is a folder. Name a file, such as {output / 'out.parquet'}.")
     if any(parent.is_file() for parent in output.parents):
         raise UsageError(f"{output} lies below a file. Choose a path whose parents are folders.")
 
 
-def join_parts(folder: Folder, schema: pa.Schema, output: Path) -> None:
-    """Streams the parts into one local file, which appears whole or not at all."""
+def write_whole(tables: Iterable[pa.Table], schema: pa.Schema, output: Path) -> None:
+    """Streams the tables into one local file, which appears whole or not at all."""
     output.parent.mkdir(parents=True, exist_ok=True)
     unfinished = output.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with pq.ParquetWriter(unfinished, schema, compression="zstd") as writer:
-            for part in read_parts(folder):
-                writer.write_table(part)
+            for table in tables:
+                writer.write_table(table)
         unfinished.replace(output)
     finally:
         unfinished.unlink(missing_ok=True)

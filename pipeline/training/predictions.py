@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...features.errors import UsageError
 from ...features.spec import FeatureSpec
 from ...models.records import Version
-from ..parts import join_parts, scratch, write_parts
+from ..parts import read_parts, scratch, write_parts, write_whole
 from .holdout import describe, span_of
 from .recipe import Recipe
 from .rows import Part, Rows
@@ -46,7 +46,7 @@ def write_predictions(
     with scratch(snapshot.workspace, "predictions") as folder:
         make = partial(_predicted, scorer, rows)
         count = write_parts(make, rows.tasks(), folder, snapshot.compute.score, snapshot.progress)
-        join_parts(folder, _schema(spec), output)
+        write_whole(read_parts(folder), _schema(spec), output)
     return count
 
 
