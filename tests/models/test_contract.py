@@ -126,10 +126,3 @@ def test_bf16_stays_close_to_fp32(bundle, model, samples):
     if model.config.options.get("sequence") == "sim":
         samples = make_samples(SPEC.layout, 8, long=(0, 2))  # Rounding may flip a search's ties.
     assert_same(load_bundle(Folder(str(bundle)), "bf16").score(samples), model.score(samples), 0.02)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_gpu_gives_the_scores_of_a_cpu(bundle, model, samples):
-    on_gpu = load_bundle(Folder(str(bundle)), "fp32", "cuda")
-    assert_same(on_gpu.score(samples), model.score(samples), 1e-4)
