@@ -14,7 +14,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def serve_environment(private: Path, haproxy: bool = True) -> dict[str, str]:
+def serve_environment(private: Path, haproxy: bool) -> dict[str, str]:
     """`private` is a short path, for sockets, that only its owner can read."""
     variables = {
         # Requests run on the replica's own event loop, and its logs are buffered.
@@ -34,12 +34,12 @@ def serve_environment(private: Path, haproxy: bool = True) -> dict[str, str]:
         # The defaults are shared by every instance on a machine, and the admin socket is open to
         # whoever can reach its folder.
         "RAY_SERVE_HAPROXY_CONFIG_FILE_LOC": str(private / "haproxy.cfg"),
-        "RAY_SERVE_HAPROXY_SOCKET_PATH": str(private / "admin.sock"),
+        "RAY_SERVE_HAPROXY_SOCKET_PATH": str(private / "admin"),
         "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(private),
         "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(private / "server-state"),
-        "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": str(private / "exporter.sock"),
-        "RAY_SERVE_HAPROXY_METRICS_SOCKET_PATH": str(private / "metrics.sock"),
-        "RAY_SERVE_HAPROXY_LOG_TARGET": str(private / "log.sock"),
+        "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": str(private / "export"),
+        "RAY_SERVE_HAPROXY_METRICS_SOCKET_PATH": str(private / "counts"),
+        "RAY_SERVE_HAPROXY_LOG_TARGET": str(private / "log"),
         "RAY_SERVE_HAPROXY_METRICS_PORT": str(free_port()),
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(free_port()),
     }

@@ -17,6 +17,8 @@ from .settings import Settings
 
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _ANSWER_SECONDS = 60
+_LONGEST_PARENT = 20
+"""HAProxy takes socket paths of 97 characters, of which Ray uses 57 for the node's id."""
 
 
 def running() -> Description | None:
@@ -72,9 +74,9 @@ def _start_serve(host: str, port: int) -> None:
     # HAProxy reaches a replica at its node's address, so replicas must listen there.
     addresses = node_addresses()
     reachable = host in _EVERYWHERE or addresses == [host]
-    # Beside Ray's own sockets, so that it goes when a local Ray does.
-    temporary = ray._private.worker.global_worker.node.get_temp_dir_path()
-    private = Path(tempfile.mkdtemp(prefix="s", dir=temporary))
+    # Beside Ray's own sockets if there is room, so that it goes when a local Ray does.
+    parent = ray._private.worker.global_worker.node.get_temp_dir_path()
+    private = Path(tempfile.mkdtemp(dir=parent if len(parent) <= _LONGEST_PARENT else "/tmp"))
     variables = serve_environment(private, reachable and os.environ.get(HAPROXY) != "0")
     serve.start(
         http_options={"host": host, "port": port},

@@ -37,6 +37,8 @@ def _specs(context: StepContext) -> list[FeatureSpec]:
     registry = Registry(context.project.folder)
     coming = context.outputs.get("version") if context.outputs.get("passed") else None
     first = coming or registry.routing().champion
-    records = sorted(registry.versions()[::-1], key=lambda record: record.version != first)
+    records = sorted(
+        registry.versions(), key=lambda each: (each.version != first, -int(each.version))
+    )
     specs = [FeatureSpec.model_validate(record.config["spec"]) for record in records]
     return list({spec.fingerprint(): spec for spec in [*specs, context.project.spec()]}.values())
