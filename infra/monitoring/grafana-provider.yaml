@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: rankline, type: file, options: {path: /var/lib/rankline}}
