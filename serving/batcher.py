@@ -4,6 +4,7 @@ Nothing waits for a batch to fill, and the loop stays free to turn away what doe
 """
 
 import asyncio
+import logging
 import queue
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +12,8 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from ..features.errors import RanklineError
+
+log = logging.getLogger("rankline.serving")
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -70,6 +73,8 @@ class Batcher(Generic[Job, Result]):
                 for place, outcome in self._work([job for job, _ in batch]) if batch else ():
                     _hand_back(waiting.pop(place), outcome)
             except Exception as error:
+                if not waiting:
+                    log.exception("Work that follows an answer failed.")
                 for future in waiting.values():
                     _hand_back(future, error)
             if None in taken:

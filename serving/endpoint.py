@@ -76,7 +76,7 @@ class Endpoint:
     async def rank(self, request: UserlessRankRequest) -> Ranking:
         query = query_of(request, self.settings)
         if not query.items:
-            return {**self.health(), "items": []}
+            return {"version": self.health()["version"], "items": []}
         job = Job(query, request.top_k, request.explain)
         return await self._scorer.submit(job, 1 + len(query.items) // _ROWS_PER_REQUEST)
 

@@ -44,7 +44,8 @@ def newest(found: Sequence[Update], time: int) -> Update | None:
 
 def posted_row(publication: Publication, source: Source, values: Mapping[str, object]) -> Row:
     """The entries for some posted columns. Raises `ValueError` naming one that is wrong."""
-    kinds, separators = publication.columns(source), {}
+    kinds = publication.columns(source)
+    separators: dict[str, str] = {}
     for spec in publication.specs:
         separators |= spec.separators(source)
         group = spec.user if source == "users" else spec.catalog

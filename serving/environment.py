@@ -14,7 +14,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def serve_environment(private: Path, haproxy: bool) -> dict[str, str]:
+def serve_environment(private: Path, haproxy: bool = True) -> dict[str, str]:
     """`private` is a short path, for sockets, that only its owner can read."""
     variables = {
         # Requests run on the replica's own event loop, and its logs are buffered.

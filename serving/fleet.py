@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..features.errors import RanklineError, UsageError
+from ..features.errors import RanklineError
 from ..models.bundle import load_bundle
 from ..models.records import Routing
 from ..models.registry import Registry
@@ -13,7 +14,7 @@ from .canary import CanaryWatch
 from .facts import Facts, Superseded
 from .metrics import Metrics
 from .ranker import Ranker
-from .settings import Settings
+from .settings import Settings, no_champion
 from .store.backend import StoreUnavailable
 from .store.online import OnlineStore
 from .store.publication import Generation
@@ -38,8 +39,11 @@ class Roles:
         return {role: ranker for role, ranker in roles.items() if ranker is not None}
 
 
-def no_champion(settings: Settings) -> UsageError:
-    return UsageError(f"{settings.workspace} has no model to serve yet. Run `rankline run` first.")
+class _Failure(NamedTuple):
+    attempt: tuple[int, int]
+    """The routing and the generation; a change in either is worth another try at once."""
+    when: float
+    message: str
 
 
 class Fleet:
@@ -49,11 +53,15 @@ class Fleet:
         self._settings, self._store, self._metrics = settings, store, metrics
         self._registry = Registry(settings.workspace)
         self._warm: dict[str, Ranker] = {}
-        self._failed: dict[str, tuple[object, float]] = {}
+        self._failed: dict[str, _Failure] = {}
         self._lock = threading.Lock()
         self.roles: Roles | None = None
-        self.problem: Exception = no_champion(settings)
+        self.problem: Exception = no_champion(settings.workspace)
         """Why there are no roles, or why the last version could not be loaded."""
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return tuple(failure.message for failure in list(self._failed.values()))
 
     def refresh(self) -> None:
         """Loads what is new. Slow then, so it is not for the thread that scores."""
@@ -78,6 +86,7 @@ class Fleet:
             # The rollback target stays warm, so that going back to it is immediate.
             needed = routing.needed | {champion.version}
             self._warm = {name: each for name, each in self._warm.items() if name in needed}
+            self._failed = {name: each for name, each in self._failed.items() if name in needed}
             self._metrics.loaded.clear()
             for role, each in self.roles.named().items():
                 self._metrics.loaded.labels(each.version, role).set(1)
@@ -87,8 +96,8 @@ class Fleet:
         if old and _is_fresh(old.facts, generation):
             return old
         attempt = (routing.sequence, generation.publication.generation)
-        tried, when = self._failed.get(version, (None, 0.0))
-        if tried == attempt and time.monotonic() - when < _RETRY_SECONDS:
+        failed = self._failed.get(version)
+        if failed and failed.attempt == attempt and time.monotonic() < failed.when + _RETRY_SECONDS:
             return old
         try:
             settings = self._settings
@@ -105,7 +114,7 @@ class Fleet:
             raise
         except Exception as error:
             self.problem = RanklineError(f"Version {version} cannot be served: {error}")
-            self._failed[version] = (attempt, time.monotonic())
+            self._failed[version] = _Failure(attempt, time.monotonic(), str(self.problem))
             self._metrics.errors.labels(version, "load").inc()
             log.error("%s", self.problem, exc_info=not isinstance(error, RanklineError))
             return old

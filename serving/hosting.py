@@ -26,7 +26,10 @@ def running() -> Description | None:
     app = serve.status().applications.get(APP_NAME) if http_address() else None
     if app is None or app.status != "RUNNING":
         return None
-    found: Description = serve.get_app_handle(APP_NAME).describe.remote().result(timeout_s=60)
+    try:
+        found: Description = serve.get_app_handle(APP_NAME).describe.remote().result(timeout_s=60)
+    except (ray.exceptions.RayError, serve.exceptions.RayServeException, TimeoutError):
+        return None
     return found
 
 

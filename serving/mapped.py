@@ -4,9 +4,11 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ..features.samples import Bags, Fields
 from ..features.versions import Versions
@@ -42,7 +44,8 @@ class MappedFiles:
         def content() -> bytes:
             made = make()
             fields = made.fields
-            arrays = [made.key, made.time, fields.categorical, fields.numeric, fields.vectors]
+            arrays: list[NDArray[Any]] = [made.key, made.time]
+            arrays += [fields.categorical, fields.numeric, fields.vectors]
             arrays += [array for bags in fields.tags for array in (bags.offsets, bags.values)]
             whole = [pa.LargeListArray.from_arrays([0, each.size], each.ravel()) for each in arrays]
             return table_bytes(pa.table(whole, [str(place) for place in range(len(whole))]))

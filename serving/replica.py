@@ -21,7 +21,10 @@ class Description:
 
     settings: Settings
     digest: str | None
-    champion: str | None
+    roles: dict[str, str]
+    """The version in each role."""
+    problems: tuple[str, ...]
+    """Why a version that the routing names is not in its role."""
 
 
 def http_address() -> tuple[str, int] | None:
@@ -56,9 +59,10 @@ class Replica:
         return App(self._endpoint, self._digest)
 
     async def describe(self) -> Description:
-        return Description(
-            self._endpoint.settings, self._digest, self._endpoint.health()["version"]
-        )
+        fleet = self._endpoint.fleet
+        named = fleet.roles.named() if fleet.roles else {}
+        roles = {role: ranker.version for role, ranker in named.items()}
+        return Description(self._endpoint.settings, self._digest, roles, fleet.problems)
 
     async def __del__(self) -> None:
         if endpoint := self.__dict__.pop("_endpoint", None):

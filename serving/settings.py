@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ..features.errors import UsageError
 from ..models.storage import Folder
 from .config import ServeConfig
 from .store.online import OnlineStore
+
+
+def no_champion(workspace: Folder) -> UsageError:
+    return UsageError(f"{workspace} has no model to serve yet. Run `rankline run` first.")
 
 
 @dataclass(frozen=True)

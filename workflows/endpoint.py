@@ -8,6 +8,7 @@ from ..features.spec import FeatureSpec
 from ..models.registry import Registry
 from ..models.storage import Folder
 from ..serving.environment import free_port
+from ..serving.settings import no_champion
 from ..serving.store.publication import Publication
 from ..serving.tokens import own_digest
 from .endpoint_settings import settings_of
@@ -35,7 +36,7 @@ def published(project: Project) -> Publication | None:
 def check_servable(project: Project, version: str | None) -> None:
     """Refuses a version whose features the online store does not cover."""
     if version is None:
-        raise UsageError(f"{project.folder} has no model to serve yet. Run `rankline run` first.")
+        raise no_champion(project.folder)
     spec = FeatureSpec.model_validate(Registry(project.folder).get(version).config["spec"])
     if (publication := published(project)) is None:
         raise UsageError("The online store is empty. Publish to it with `rankline run`.")
@@ -58,10 +59,11 @@ def check_loads(project: Project, version: str) -> None:
 def serving(project: Project, port: int | None = None, host: str = "127.0.0.1") -> Iterator[str]:
     """Gives the URL of a warm endpoint, by default on a free port. Ray must be up."""
     from ..serving import hosting
+    from ..serving.replica import http_address
 
     check_servable(project, Registry(project.folder).routing().champion)
     settings = settings_of(project)
-    if address := hosting.http_address():
+    if address := http_address():
         # The cluster's own endpoint is not this block's to move or to stop.
         now = hosting.running()
         yield hosting.start(settings, *address, own_digest() or (now.digest if now else None))

@@ -93,8 +93,9 @@ def _logged_rows(
     halvings = (tables.days("impressions")[unit.day].rows // _ROWS).bit_length()
     while True:
         users = hash_ranges(1 << halvings)[0]
-        days = {"first_day": unit.day, "last_day": unit.day}
-        table = tables.read("impressions", [*_IDS, *context], users=users, **days)
+        table = tables.read(
+            "impressions", [*_IDS, *context], users=users, first_day=unit.day, last_day=unit.day
+        )
         logged = pl.DataFrame(table).rename(context).unique(_IDS, keep="none")
         if len(found := stored.join(logged, on=_IDS, nulls_equal=True)) or not halvings:
             return users, found

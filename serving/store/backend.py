@@ -89,7 +89,7 @@ class Backend(Protocol):
     def commit(self, generation: int, description: bytes) -> None: ...
 
     def keep_only(self, generation: int) -> None:
-        """Drops every other generation, committed or not."""
+        """Drops every other generation, committed or not. Publishing starts with this."""
 
     def shorten(self, kind: Kind, changes: dict[int, tuple[int, bytes]]) -> None:
         """For each user, replaces that many leading bytes of the list; later posts stay."""

@@ -102,6 +102,8 @@ class EmbeddedBackend:
             return [db.execute(query, (value,)).fetchone()[0] for value in hashes]
 
     def latest(self) -> bytes | None:
+        if not self._path.exists():
+            return None
         return self._value("SELECT description FROM generations ORDER BY generation DESC LIMIT 1")
 
     def file(self, generation: int, name: str) -> bytes | None:
@@ -126,6 +128,9 @@ class EmbeddedBackend:
             db.execute("INSERT INTO generations VALUES (?, ?)", (generation, description))
 
     def keep_only(self, generation: int) -> None:
+        with self._guarded():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            sqlite3.connect(self._path).close()
         # The descriptions go first: a reader then knows that the rest may be missing.
         for table in ("generations", "files", "users"):
             self._delete(table, "generation < ?1 OR generation > ?1", generation)
@@ -183,19 +188,29 @@ class EmbeddedBackend:
 
     @contextmanager
     def _transaction(self, begin: str = "BEGIN IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        with self._guarded(), self._connection() as db:
+            db.execute(begin)
+            yield db
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
         try:
-            db = getattr(self._local, "db", None) or self._connect()
-            with db:
-                db.execute(begin)
-                yield db
+            yield
         except (sqlite3.Error, OSError) as error:
             raise StoreUnavailable(
                 f"The online store at {self._path} failed: {error}. "
-                "Check that its disk has room and can be written to."
+                "Check that it exists, and that its disk has room and can be written to."
             ) from error
 
+    def _connection(self) -> sqlite3.Connection:
+        # An open file outlives its name, and events must not go on into one that was removed.
+        inode = self._path.stat().st_ino
+        if getattr(self._local, "inode", None) != inode:
+            self._local.db, self._local.inode = self._connect(), inode
+        db: sqlite3.Connection = self._local.db
+        return db
+
     def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(self._path, timeout=10, isolation_level=None, check_same_thread=False)
         self._connections.append(db)
         (found,) = db.execute("PRAGMA user_version").fetchone()
@@ -208,5 +223,4 @@ class EmbeddedBackend:
             )
         # FULL flushes each commit to the disk, so an acknowledged event outlives a power cut.
         db.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")
-        self._local.db = db
         return db

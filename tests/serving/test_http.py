@@ -227,6 +227,7 @@ def test_the_cache_keeps_the_recent_contexts_within_its_bound():
     assert kept == [0, 996, 997, 998, 999] and cache.nbytes == 0
 
 
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(client):
     schema = schemathesis.openapi.from_dict(client.get("/openapi.json").json())
     operations = [each.ok() for each in schema.get_all_operations()]

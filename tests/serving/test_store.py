@@ -1,5 +1,6 @@
 """The contract that every online store keeps."""
 
+import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -247,3 +248,13 @@ def test_a_redis_that_evicts_is_refused_and_its_password_is_never_shown(tmp_path
     with pytest.raises(StoreUnavailable, match=str(server.port)) as raised:
         store.latest()
     assert "hunter2" not in str(raised.value)
+
+
+def test_an_embedded_store_that_is_removed_takes_no_event_until_it_is_published_again(tmp_path):
+    publish(store := OnlineStore.embedded(tmp_path / "store"))
+    shutil.rmtree(tmp_path / "store")
+    for use in (lambda: post(store, actions(1)), lambda: store.backend.read(1, [ANN], 0)):
+        with pytest.raises(StoreUnavailable):
+            use()
+    publish(OnlineStore.embedded(tmp_path / "store"), actions(5))
+    assert timeline(store) == [5]

@@ -1,7 +1,7 @@
 """`rankline serve`."""
 
 import os
-import threading
+import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -10,7 +10,7 @@ import typer
 from ...models.registry import Registry
 from ..cluster import project_session
 from ..project import load_project
-from ..terminal import console, progress_bar
+from ..terminal import console, errors, progress_bar
 from .options import DEFAULT_FILE, Overrides, ProjectFile
 
 
@@ -57,7 +57,22 @@ def serve(
             return
         try:
             with suppress(KeyboardInterrupt):
-                threading.Event().wait()
+                _watch(Registry(project.folder))
         finally:
             # Lets the replicas finish their requests and write their request logs.
             hosting.stop()
+
+
+def _watch(registry: Registry) -> None:
+    """Prints each change in who serves, until interrupted."""
+    from ...serving import hosting
+
+    shown = None
+    while True:
+        if (now := hosting.running()) and now != shown:
+            roles = ", ".join(f"{role} {version}" for role, version in now.roles.items())
+            console.print(f"{time.strftime('%X')} {roles} ({registry.routing().reason})")
+            for problem in now.problems:
+                errors.print(problem)
+            shown = now
+        time.sleep(5)

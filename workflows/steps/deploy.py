@@ -46,8 +46,9 @@ def _move_champion(context: StepContext) -> tuple[bool, str]:
 def _keep_running(project: Project) -> str:
     """An endpoint that is up keeps its address and, unless given another, its token."""
     from ...serving import hosting
+    from ...serving.replica import http_address
 
     now = hosting.running()
-    host, port = hosting.http_address() or (project.serve.host, project.serve.port)
+    host, port = http_address() or (project.serve.host, project.serve.port)
     digest = own_digest() or (now.digest if now else None)
     return hosting.start(settings_of(project), host, port, digest)
