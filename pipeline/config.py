@@ -135,6 +135,6 @@ class TablesConfig(Section):
     """The `tables` section: how long the workspace keeps data."""
 
     retention: Duration | None = None
-    """Whole months of logs older than this are dropped. Left out, all are kept."""
+    """Whole months of logs older than this, and than the features' look-back, are dropped."""
     vacuum_after: Duration = "1d"
     """How long a replaced file stays for readers. Kept models' files stay however old."""

@@ -145,6 +145,16 @@ class Table:
         log.create_write_transaction(actions, "append", log.schema(), list(partition_by))
         return version
 
+    def clear(self, state: bytes) -> None:
+        """Commits a version that has no files."""
+        if log := self._log():
+            self.commit([], pa.schema([]), log.metadata().partition_columns, state=state)
+
+    def changed_at(self) -> int:
+        """The time of the last commit, or 0 if there is none."""
+        log = self._log()
+        return 0 if log is None else int(next(iter(log.history(1)))["timestamp"])
+
     def vacuum(self, keep: Collection[int], grace_ms: int = 0) -> int:
         """Deletes the files that neither the latest version nor those in `keep` hold.
 

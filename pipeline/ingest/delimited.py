@@ -1,6 +1,9 @@
 """Reads CSV and TSV. Arrow parses; this finds the header and keeps every value as text."""
 
+import atexit
 import csv
+import time
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,6 +31,16 @@ from .schema import Reading
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 50
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+_handlers: weakref.WeakSet[object] = weakref.WeakSet()
+
+
+@atexit.register
+def _wait_for_readers() -> None:
+    """Arrow frees a row handler on its own thread, and aborts if Python has ended by then."""
+    deadline = time.monotonic() + 0.5
+    while _handlers and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,7 @@ def read_delimited(piece: Piece, reading: Reading) -> Iterator[Raw]:
             _check_whole(line, piece, header, reading)
         return replace(raw, broken=lines, fault=f"does not have {len(names)} fields")
 
+    _handlers.add(set_aside)
     with open_text(piece, reading.form.encoding) as stream:
         if piece.span is None or piece.span[0] == 0:
             stream.read(header.end)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import orjson
@@ -19,7 +19,7 @@ Route = tuple[str, ...]
 
 _SAMPLED_LINES = 50
 # Python's json module writes these, though JSON has no such numbers.
-_NOT_FINITE = r"([:,\[]\s*)(?:NaN|-?Infinity)\b"
+_NOT_FINITE = r'((?:"(?:[^"\\]|\\.)*"|[^"])*?)(?:NaN|-?Infinity)'
 
 
 def read_json_lines(piece: Piece, reading: Reading) -> Iterator[Raw]:
@@ -31,24 +31,24 @@ def read_json_lines(piece: Piece, reading: Reading) -> Iterator[Raw]:
         for name, position in spelt.items():
             route = list(known.values())[position]
             routes[name] = list(dict.fromkeys([*routes[name], route]))
-        schema = {route[0]: pl.String for each in routes.values() for route in each}
+        wanted = {route for each in routes.values() for route in each}
         broken: list[str] = []
-        try:
-            frame = pl.read_ndjson(block, schema=schema)
-        except pl.exceptions.PolarsError:
-            block, broken = _sorted_out(block)
-            if piece.unended and piece.unended.decode(errors="replace").strip() in broken[-1:]:
-                cause = f"it ends in the middle of a line, at {broken[-1][-60:]!r}"
-                raise unreadable(piece.file, cause) from None
-            frame = pl.read_ndjson(block, schema=schema) if block else pl.DataFrame(schema=schema)
-        values = _follow(frame, {route for each in routes.values() for route in each})
+        if (values := _parse(block, wanted)) is None:
+            lines, broken = _sorted_out(block)
+            if (last := piece.unended.decode(errors="replace").strip()) in broken[-1:]:
+                raise unreadable(piece.file, f"it ends in the middle of a line, at {last[-60:]!r}")
+            block = lines.str.join("\n").item().encode()
+            values = _parse(block, wanted) or {route: _pick(lines, route) for route in wanted}
         columns = {}
         for name, each in routes.items():
-            found = pl.select(pl.coalesce(values[route] for route in each)).to_series()
+            parts = [values[route] for route in each]
+            if name in separators:
+                parts = [_tags(block, route, values[route], separators[name]) for route in each]
+            found = pl.select(pl.coalesce(parts)).to_series()
             if name in spelt or found.null_count() < len(found):
-                text = _joined(found, separators[name]) if name in separators else found
-                columns[name] = text.to_arrow()
-        yield Raw(len(frame), columns, partial(_text, block), broken, "is not a JSON object")
+                columns[name] = found.to_arrow()
+        rows = len(next(iter(values.values())))
+        yield Raw(rows, columns, partial(_text, block), broken, "is not a JSON object")
 
 
 def field_names(piece: Piece, reading: Reading) -> list[str]:
@@ -90,28 +90,51 @@ def _routes(name: str) -> Iterator[Route]:
         yield from ((name[:position], *rest) for rest in _routes(name[position + 1 :]))
 
 
-def _follow(frame: pl.DataFrame, routes: set[Route]) -> dict[Route, pl.Series]:
-    values = {route: frame[route[0]] for route in routes if len(route) == 1}
-    for key in {route[0] for route in routes if len(route) > 1}:
-        below = {route[1:] for route in routes if route[0] == key and len(route) > 1}
-        fields = pl.Struct({route[0]: pl.String for route in below})
-        inner = _decoded(frame[key], "{", fields).struct.unnest()
-        values |= {(key, *route): each for route, each in _follow(inner, below).items()}
-    return values
-
-
-def _decoded(text: pl.Series, opening: str, kind: pl.DataType) -> pl.Series:
-    """Null where the text is not JSON that starts with `opening`."""
-    text = text.set(~text.str.starts_with(opening).fill_null(True), None)
+def _parse(block: bytes, routes: set[Route]) -> dict[Route, pl.Series] | None:
+    """None if a line is broken, or has something else where an object should be."""
+    if any(route[:depth] in routes for route in routes for depth in range(len(route))):
+        return None
     try:
-        return text.str.json_decode(kind)
+        frame = pl.read_ndjson(block, schema=_schema(routes))
     except pl.exceptions.PolarsError:
-        return text.str.json_path_match("$").str.json_decode(kind)
+        return None
+    return {
+        route: reduce(lambda outer, key: outer.struct[key], route[1:], frame[route[0]])
+        for route in routes
+    }
 
 
-def _joined(text: pl.Series, separator: str) -> pl.Series:
-    lists = _decoded(text, "[", pl.List(pl.String))
+def _schema(routes: set[Route]) -> dict[str, Any]:
+    below = {
+        key: {route[1:] for route in routes if route[0] == key and route[1:]}
+        for key in sorted({route[0] for route in routes})
+    }
+    return {key: pl.Struct(_schema(rest)) if rest else pl.String for key, rest in below.items()}
+
+
+def _pick(lines: pl.Series, route: Route) -> pl.Series:
+    """Slower than `_parse`, but it takes lines of any shape and gives lists as JSON."""
+    keys = (key.replace("\\", "\\\\").replace("'", "\\'") for key in route)
+    return lines.str.json_path_match("$" + "".join(f"['{key}']" for key in keys))
+
+
+def _tags(block: bytes, route: Route, text: pl.Series, separator: str) -> pl.Series:
+    """Joins the values that are lists."""
+    if not text.str.starts_with("[").any():
+        return text
+    picked = _pick(_lines(block), route)
+    objects = (
+        ('{"tags":' + _only_json(picked, "[") + "}").str.replace_all("\n", " ").fill_null("{}")
+    )
+    joined = objects.str.join("\n").item().encode()
+    lists = pl.read_ndjson(joined, schema={"tags": pl.List(pl.String)})["tags"]
     return pl.Series(as_text(lists.to_arrow(), separator)).zip_with(lists.is_not_null(), text)
+
+
+def _only_json(text: pl.Series, opening: str) -> pl.Series:
+    """Null where the text is not JSON that starts with `opening`."""
+    fits = text.str.starts_with(opening) & text.str.json_path_match("$").is_not_null()
+    return text.set(~fits.fill_null(False), None)
 
 
 def _lines(block: bytes) -> pl.Series:
@@ -119,16 +142,13 @@ def _lines(block: bytes) -> pl.Series:
     return lines.filter(lines != "")
 
 
-def _sorted_out(block: bytes) -> tuple[bytes, list[str]]:
+def _sorted_out(block: bytes) -> tuple[pl.Series, list[str]]:
     """The lines that are JSON objects, and the others."""
-
-    def are_objects(lines: pl.Series) -> pl.Series:
-        return lines.str.starts_with("{") & lines.str.json_path_match("$").is_not_null()
-
     lines = _lines(block)
-    mended = lines.zip_with(are_objects(lines), lines.str.replace_all(_NOT_FINITE, "${1}null"))
-    good = are_objects(mended)
-    return "\n".join(mended.filter(good)).encode(), lines.filter(~good).to_list()
+    # With a NaN at its end, every match starts where the last one stopped: outside any string.
+    mended = (lines + "NaN").str.replace_all(_NOT_FINITE, "${1}null").str.strip_suffix("null")
+    good = _only_json(mended, "{").is_not_null()
+    return mended.filter(good), lines.filter(~good).to_list()
 
 
 def _text(block: bytes, rows: Ints) -> pa.Array:

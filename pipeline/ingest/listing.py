@@ -1,6 +1,7 @@
 """Finds the files of a source: a file, a folder, a glob or a Delta table, on disk or S3."""
 
 import fnmatch
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ _NOT_DATA = re.compile(
     r"[._].*|~\$.*|.*\.(tmp|part|partial|inprogress|crc|md|yaml|yml)|(readme|licen[cs]e)(\.\w+)?",
     re.IGNORECASE,
 )
+_LOG = "_delta_log"
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -59,11 +61,16 @@ def list_files(path: str, ignored: Folder | None = None) -> Listing:
     """What `path` names now, leaving out whatever lies in `ignored`."""
     try:
         filesystem, inside = locate(path.rstrip("/"))
-        if filesystem.get_file_info(f"{inside}/_delta_log").type == FileType.Directory:
+        if filesystem.get_file_info(f"{inside}/{_LOG}").type == FileType.Directory:
             return Listing(_delta_files(path.rstrip("/")), complete=True)
         prefix = "s3://" if path.startswith("s3://") else ""
         found = {prefix + info.path: info for info in _expand(filesystem, inside)}
         names = [name for name in sorted(found) if not (ignored and _lies_in(name, ignored))]
+        if logged := next((name for name in names if f"/{_LOG}/" in name), None):
+            raise UsageError(
+                f"{logged.partition(f'/{_LOG}/')[0]} is a Delta table, whose folder also holds "
+                "deleted rows. Name the table itself as the source's path."
+            )
         return Listing([_source_file(name, found[name]) for name in names])
     except OSError as error:
         raise RanklineError(f"{path} cannot be listed: {error}") from None
@@ -75,11 +82,7 @@ def _bucket(name: str) -> FileSystem:
 
 
 def _lies_in(path: str, folder: Folder) -> bool:
-    return (
-        Path(path).resolve().is_relative_to(folder.local)
-        if folder.local and "://" not in path
-        else path.startswith(f"{folder}/")
-    )
+    return (path if "://" in path else os.path.normpath(path)).startswith(f"{folder}/")
 
 
 def _expand(filesystem: FileSystem, path: str) -> Iterator[FileInfo]:
@@ -102,12 +105,7 @@ def _matches(
     if not pattern:
         for entry in filesystem.get_file_info(FileSelector(info.path, recursive=True)):
             *folders, name = PurePosixPath(entry.path).relative_to(info.path).parts
-            if "_delta_log" in folders:
-                raise UsageError(
-                    f"{entry.path.partition('/_delta_log')[0]} is a Delta table, whose folder also "
-                    "holds deleted rows. Name the table itself as the source's path."
-                )
-            hidden = any(folder[0] in "._" and "=" not in folder for folder in folders)
+            hidden = any(each[0] in "._" and "=" not in each for each in set(folders) - {_LOG})
             if entry.type == FileType.File and not hidden and not _NOT_DATA.fullmatch(name):
                 yield entry
         return
