@@ -38,6 +38,8 @@ def stored_rows(rows: pa.Table, reading: Reading) -> pa.Table:
         if not (reading.versioned and column.role == "time"):
             mixed = combine(hashes[column.name], hash_id(column.name))
             content += mixed * np.asarray(columns[column.name].is_valid())
+    # A day's digest adds up its rows' hashes. Unmixed, it would not see values change rows.
+    content = combine(content, 1)
     columns["row_hash"] = pa.array(content)
 
     if reading.versioned:

@@ -48,6 +48,13 @@ def test_only_new_and_changed_files_are_read(logs):
     assert len(CleanTables.open(first.folder, first.versions).read("impressions", ["item"])) == 3
 
 
+def test_values_that_change_rows_change_the_digest(logs):
+    logs.write("logs/a.csv", [row("u", click=0), row("v", click=1)])
+    before = logs.ingest().days("impressions")
+    logs.write("logs/a.csv", [row("u", click=1), row("v", click=0)])
+    assert logs.ingest().days("impressions") != before
+
+
 def test_a_vanished_file_loses_nothing_even_when_a_feature_is_added(logs):
     old = logs.write("logs/a.csv", [row(item="old", page="x"), row(user=None, page="x")])
     logs.write("logs/b.csv", [row(item="new", at=5, page="y")])
