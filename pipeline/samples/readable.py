@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ...features import packing
 from ...features.arrays import Floats, Ints, owners, ranges
@@ -17,6 +16,7 @@ from ...features.layout import Side
 from ...features.progress import Progress, silent
 from ...features.samples import Fields
 from ...features.spec import FeatureSpec, Group
+from ..parts import write_whole
 from ..tables import CleanTables
 from .table import SampleTable
 from .vocabulary import Vocabulary
@@ -72,19 +72,17 @@ def write_readable(
     progress: Progress = silent,
 ) -> int:
     """Streams `readable_rows` to a Parquet file, which appears only once it is whole."""
-    total, done = sum(unit.candidates for unit in samples.units(first_day, last_day)), 0
-    output.parent.mkdir(parents=True, exist_ok=True)
-    partial = output.with_name(f".{output.name}.partial")
-    try:
-        with pq.ParquetWriter(partial, readable_schema(samples.spec)) as writer:
-            for rows in readable_rows(samples, tables, first_day, last_day):
-                writer.write_table(rows)
-                done += len(rows)
-                progress(done, total)
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
-    return done
+    total = sum(unit.candidates for unit in samples.units(first_day, last_day))
+
+    def reported() -> Iterator[pa.Table]:
+        done = 0
+        for rows in readable_rows(samples, tables, first_day, last_day):
+            yield rows
+            done += len(rows)
+            progress(done, total)
+
+    write_whole(reported(), readable_schema(samples.spec), output)
+    return total
 
 
 def _vocabularies(

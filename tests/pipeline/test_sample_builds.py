@@ -183,3 +183,26 @@ def test_a_date_before_the_logs_gives_no_samples(tmp_path: Path) -> None:
     logs = steady(tmp_path)
     assert logs.build(day(-1)).units() == []
     assert len(logs.build().days()) == 10
+
+
+def test_a_user_with_a_million_actions_arriving_out_of_order_fits_a_worker(tmp_path: Path) -> None:
+    sources = {"impressions": ROLES | {"arrival": "arrived"}}
+    logs = Logs(tmp_path, {"sources": sources, "labels": {"like": {"column": "liked"}}})
+    number = np.arange(500_000)
+    times = START + 100 * number
+    columns = {"user": number * 0, "item": number % 50_000, "ts": times, "liked": number * 0 + 1}
+    # One row in a hundred arrives after the actions of the next few hundred.
+    table = pa.table(columns | {"arrived": times + 90_000 * (number % 100 == 0)})
+    (tmp_path / "impressions").mkdir()
+    pq.write_table(table, tmp_path / "impressions" / "all.parquet")
+    tracemalloc.start()
+    built = logs.build()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 30
+    assert sum(unit.candidates for unit in built.units()) == len(number)
+    assert max(unit.candidates for unit in built.units()) < 70_000
+    last = built.read(built.units()[-1])
+    counted = [each.name for each in built.spec.layout.candidate.numeric]
+    arrived = np.count_nonzero(table["arrived"].to_numpy() < times[-1])
+    assert last.candidate.numeric[-1, counted.index("impression_by_user_7d")] == arrived
