@@ -1,5 +1,6 @@
 """Row-level results of a job, as Parquet parts that workers write and the driver never holds."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,12 +19,18 @@ from .tasks import TaskRunner
 
 Task = TypeVar("Task")
 
+_ABANDONED_SECONDS = 14 * 86_400
+
 
 @contextmanager
 def scratch(workspace: Folder, name: str) -> Iterator[Folder]:
-    """An empty folder that all nodes see, gone after the block. The caller holds the lock."""
-    folder = workspace / "scratch" / name
-    clear(folder)
+    """A new folder that all nodes see, gone after the block."""
+    root, now = workspace / "scratch", int(time.time())
+    # Steps run side by side, so only its age tells that a killed run left a folder behind.
+    for other in {file.partition("/")[0] for file in root.files()}:
+        if other < str(now - _ABANDONED_SECONDS):
+            clear(root / other)
+    folder = root / f"{now}-{name}-{uuid.uuid4().hex[:8]}"
     try:
         yield folder
     finally:

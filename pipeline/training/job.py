@@ -57,6 +57,8 @@ def fit_on_ray(fits: Sequence[Fit], workspace: Folder, progress: Progress = sile
     import ray.train
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+    # One process less to start: the loop checkpoints by the clock, and reads no preemption notice.
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     config = fits[0].recipe.train
     allotment = reserve(config)
     trainer: Any = DataParallelTrainer
@@ -66,7 +68,7 @@ def fit_on_ray(fits: Sequence[Fit], workspace: Folder, progress: Progress = sile
 
         backend = TorchConfig(backend="nccl" if allotment.gpu else "gloo")
         trainer = partial(TorchTrainer, torch_config=backend)
-    with scratch(workspace, f"training-{fits[0].folder.uri.rpartition('/')[2]}") as board:
+    with scratch(workspace, "training") as board:
         filesystem, path = board.arrow()
         device = "cuda" if allotment.gpu else "cpu"
         job = trainer(
@@ -177,7 +179,7 @@ def _train(fit: Fit, device: str, announce: "_Announcer") -> Summary:
     return train(
         recipe.spec,
         recipe.model,
-        recipe.train,
+        recipe.loop_settings,
         data,
         fit.folder / "bundle",
         precision=recipe.precision,

@@ -43,7 +43,8 @@ def screen(snapshot: Snapshot, table: SampleTable, config: GateConfig) -> None:
     judged |= {day: found.digest for day, found in before.days.items()}
     spared = {*before.released, *config.release}
     days = [day for day in digests if judged.get(day) != digests[day] and day not in spared]
-    if not days:
+    # With nothing but the champion's own holdout to check, this is its day being run again.
+    if all(champion.data.holdout.days.get(day) == digests[day] for day in days):
         return
     scorer = Scorer(registry.bundle(champion.version), recipe.precision, snapshot.compute.device)
     measured = snapshot.compute.score(partial(_measure, scorer, own), days, snapshot.progress)

@@ -11,11 +11,9 @@ from ...models.config import ModelConfig
 from ...models.records import Version
 from ...models.training.config import TrainConfig
 
-_NO_EFFECT = {
-    *("cpus_per_worker", "wait", "max_failures", "prefetch", "checkpoint_every"),
-    # These choose rows and a parent, which a run's fingerprint and record name by themselves.
-    *("holdout", "warm_start", "refit"),
-}
+_PLANNING = {"holdout", "warm_start", "refit"}
+"""These choose rows and a parent, which a run's fingerprint and record name by themselves."""
+_NO_EFFECT = _PLANNING | {"cpus_per_worker", "wait", "max_failures", "prefetch", "checkpoint_every"}
 
 
 class Recipe(Section):
@@ -34,6 +32,11 @@ class Recipe(Section):
     def lineage(self) -> str:
         """Equal for two recipes if a model of one can go on learning under the other."""
         return digest(self.spec.fingerprint(), self.model.model_dump(mode="json"), self.source)
+
+    @property
+    def loop_settings(self) -> TrainConfig:
+        """`train` without the keys that plan a run, so that changing those ends no resume."""
+        return TrainConfig.model_validate(self.train.model_dump(exclude=_PLANNING))
 
     def identity(self, *, resumable: bool = False) -> str:
         """Changes with all that changes the model; if `resumable`, with all that ends a resume."""

@@ -1,10 +1,10 @@
-"""The three ways a model version comes to be: the day's training, a refit and a retraining."""
+"""Makes model versions: the day's training, and a retraining on recorded data."""
 
 import datetime as dt
 from collections.abc import Collection
 
 from ...features.errors import RanklineError
-from ...models.records import CurvePoint, Data, Span, Training, Version
+from ...models.records import CurvePoint, Data, Training, Version
 from ...models.registry import clear
 from ...models.storage import Folder
 from ...models.training.reports import Summary
@@ -52,25 +52,9 @@ def train_version(
         holdout=split.holdout,
     )
     files = snapshot.tables.source_files()
-    return _make(snapshot, recipe, start, data, fingerprint, files), True
-
-
-def refit_version(snapshot: Snapshot, recipe: Recipe, record: Version) -> tuple[Version, bool]:
-    """A version continued over its holdout, and whether this call had to make it."""
-    fingerprint = digest(record.version, record.fingerprint, "refit")
-    for other in snapshot.registry.versions():
-        if other.fingerprint == fingerprint:
-            return other, False
-    training, holdout = record.data.training, record.data.holdout
-    both = Span(
-        days=training.days | holdout.days,
-        positions=holdout.positions and (0, holdout.positions[1]),
-    )
-    rows = Rows.of(snapshot.recorded(record), holdout)
-    start = Start(rows, f"from version {record.version}, over its holdout", record)
-    data = record.data.model_copy(update={"training": both})
-    files = snapshot.registry.training(record.version).source_files
-    return _make(snapshot, recipe, start, data, fingerprint, files, refit_of=record), True
+    record = make_version(snapshot, recipe, start, data, fingerprint, files)
+    snapshot.registry.save(record)
+    return record, True
 
 
 def retrain_version(
@@ -88,18 +72,20 @@ def retrain_version(
     # No daily run may take it for its own.
     fingerprint = digest(record.fingerprint, "retrain")
     files = registry.training(record.version).source_files
-    return _make(snapshot, recipe, start, record.data, fingerprint, files)
+    made = make_version(snapshot, recipe, start, record.data, fingerprint, files)
+    registry.save(made)
+    return made
 
 
-def _make(
+def make_version(
     snapshot: Snapshot,
     recipe: Recipe,
     start: Start,
     data: Data,
     fingerprint: str,
     source_files: dict[str, list[str]],
-    refit_of: Version | None = None,
 ) -> Version:
+    """Writes a version's files. It exists once the caller saves the record."""
     registry, parent = snapshot.registry, start.parent
     origin = parent.version if parent else None
     run = digest(recipe.identity(resumable=True), origin, data.training.model_dump(mode="json"))
@@ -116,7 +102,7 @@ def _make(
         summary, speed = result, result.candidates_per_second
     curve = tuple(CurvePoint(rows=report.candidates, loss=report.loss) for report in summary.curve)
     registry.save_training(version, Training(curve=curve, source_files=source_files))
-    record = Version(
+    return Version(
         version=version,
         model=recipe.model.name,
         fingerprint=fingerprint,
@@ -124,18 +110,11 @@ def _make(
         config=recipe.model_dump(mode="json"),
         data=data,
         parent=origin,
-        refit=refit_of is not None,
         start=start.why,
         rows=summary.candidates,
         seconds=summary.seconds,
         impressions_per_second=speed,
-        metrics=refit_of.metrics if refit_of else {},
-        verdict=refit_of.verdict if refit_of else None,
     )
-    if refit_of and (evaluation := registry.evaluation(refit_of.version)):
-        registry.save_evaluation(version, evaluation)
-    registry.save(record)
-    return record
 
 
 def _copy(source: Folder, target: Folder) -> None:

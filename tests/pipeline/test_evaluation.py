@@ -97,6 +97,7 @@ def test_canary_and_champion_are_compared_while_both_served(shop):
     assert shop.registry.canary_rates() is None
 
 
+@pytest.mark.slow
 def test_a_judged_version_is_logged_to_mlflow_once(shop, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     mlflow = pytest.importorskip("mlflow")

@@ -9,6 +9,7 @@ from rankline.pipeline.training.recipe import Recipe
 from rankline.pipeline.training.rows import Rows
 from rankline.pipeline.training.versions import retrain_version
 from rankline.workflows.snapshots import snapshot_of
+from rankline.workflows.steps import refit as refit_step
 from tests.pipeline.days import DAY_MS, ROWS, day, impressions
 from tests.pipeline.days import shop as shop
 
@@ -75,14 +76,15 @@ def test_a_corrected_label_is_learnt_and_its_neighbours_are_not(shop, learnt):
     assert shop.log(3).train().rows == len(learnt) == ROWS + 10
 
 
-def test_a_finished_day_run_again_is_skipped_and_writes_nothing(shop):
-    shop.overrides.append("train.refit=true")
-    shop.log(0, 1, 2).deploy()
-    champion = shop.log(3).deploy()
-    before = shop.files()
-    version, results = shop.steps()
-    assert version == champion.version and all(result.skipped for result in results)
-    assert shop.files() == before
+@pytest.mark.parametrize("refit", ["false", "true"])
+def test_a_finished_day_run_again_is_skipped_and_writes_nothing(shop, refit):
+    shop.log(0, 1).overrides.append(f"train.refit={refit}")
+    for number in (2, 3):
+        champion = shop.log(number).deploy()
+        before = shop.files()
+        version, results = shop.steps()
+        assert version == champion.version and all(result.skipped for result in results)
+        assert shop.files() == before
 
 
 @pytest.mark.parametrize(
@@ -136,6 +138,15 @@ def test_a_refit_learns_the_holdout_and_the_next_day_does_not_again(shop, learnt
     assert [model.knows("item", hash_ids(["999"]))[0] for model in models] == [False, True]
     assert shop.log(3).deploy().version == "4"
     assert len(learnt) == len(set(learnt)) == 4 * ROWS
+
+
+def test_a_refit_that_made_the_model_worse_is_not_deployed(shop):
+    passed = shop.log(0, 1, 2).deploy()
+    context = shop.context("train.refit=true", "train.learning_rate=3")
+    context.outputs.update(version=passed.version, passed=True)
+    result = refit_step.run(context)
+    assert "version" not in result.outputs and "is not used" in result.summary
+    assert not shop.registry.get("2").verdict.passed
 
 
 def test_a_refit_that_knows_part_of_the_holdout_gives_way_to_its_parent(shop):
