@@ -55,10 +55,14 @@ class Query:
     def user_hash(self) -> int:
         return MISSING if self.user is None else int(hash_ids([self.user])[0])
 
+    @cached_property
+    def _item_columns(self) -> set[str]:
+        return set().union(*self.item_contexts or ())
+
     def column(self, name: str) -> list[object]:
         """A context column: one value for all items, or one for each."""
         shared = self.context.get(name)
-        if self.item_contexts is None:
+        if self.item_contexts is None or name not in self._item_columns:
             return [shared]
         return [own.get(name, shared) for own in self.item_contexts]
 
@@ -200,13 +204,16 @@ class Facts:
         return Built(query, samples, items, profile)
 
     def _context(self, query: Query) -> Fields:
-        size, shared = len(query.items), query.item_contexts is None
+        group, size = self.spec.context, len(query.items)
         columns = {name: query.column(name) for name in self.context_columns}
+        # A shared category or number is read once and spread over the rows; a list cannot be.
+        for each in group.tags + group.vectors:
+            if each.column and len(columns[each.column]) < size:
+                columns[each.column] *= size
         try:
-            fields = posted_fields(self.spec.context, 1 if shared else size, columns)
+            return posted_fields(group, size, columns)
         except ValueError as error:
             raise BadRequest("context", str(error)) from None
-        return fields.take(np.zeros(size, np.int64)) if shared else fields
 
     def _profile_of(
         self, key: int, record: UserRecord, updates: bytes, time: int

@@ -69,7 +69,12 @@ def remove() -> None:
 
 def stop() -> None:
     """Stops Serve and all its apps."""
-    serve.shutdown()
+    # The controller ends by killing itself, which Ray would print as a failure.
+    ray._private.worker._worker_logs_enabled = False
+    try:
+        serve.shutdown()
+    finally:
+        ray._private.worker._worker_logs_enabled = True
 
 
 def _start_serve(host: str, port: int) -> None:

@@ -1,6 +1,6 @@
 """Turns the values in a request into ids and times, by the rules that ingest uses for logs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from .store.online import now
 from .store.records import ACTION, ARRIVAL, ITEM, POSTED_WIDTH, TIME, USER
 
 _PLAIN_MILLISECONDS = range(10**11, 10**13)
+_NO_CONTEXT: Mapping[str, object] = {}
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,15 @@ class PostedEvents:
 
 
 def query_of(request: UserlessRankRequest, settings: Settings) -> Query:
-    listed, contexts = request.items, None
-    if any(isinstance(each, dict) for each in listed):
-        items = [text_of(each.get("item") if isinstance(each, dict) else each) for each in listed]
-        contexts = [each.get("context", {}) if isinstance(each, dict) else {} for each in listed]
-    else:
-        items = list(map(text_of, listed))
+    items: list[str | None] = []
+    contexts: list[Mapping[str, object]] = []
+    for each in request.items:
+        if isinstance(each, dict):
+            items.append(text_of(each.get("item")))
+            contexts.append(each.get("context", _NO_CONTEXT))
+        else:
+            items.append(text_of(each))
+            contexts.append(_NO_CONTEXT)
     if settings.has_items and None in items:
         raise BadRequest(f"items.{items.index(None)}.item", "Field required")
     (time,) = times_of([request.time], "time", settings.timezone, now())

@@ -1,6 +1,7 @@
 """The Ray Serve deployment: the HTTP app, with replicas and resources from the project file."""
 
 import asyncio
+import gc
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,10 @@ class Replica:
         if self._endpoint.fleet.roles is None:
             raise self._endpoint.fleet.problem
         self._endpoint.follow()
+        # A request makes a few small objects for each item, none in a cycle. By default they set
+        # off collections that walk all of PyTorch's objects, in the middle of a request.
+        gc.freeze()
+        gc.set_threshold(20_000)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         from .app import App

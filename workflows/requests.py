@@ -22,6 +22,7 @@ from ..features.times import day_numbers
 from ..models.bundle import load_bundle
 from ..models.model import Context
 from ..models.registry import Registry
+from ..pipeline.parts import write_whole
 from ..pipeline.tables import CleanTables
 from ..serving.cache import ContextCache
 from ..serving.facts import Facts, Query
@@ -64,10 +65,10 @@ def score_requests(project: Project, requests: Path, output: Path, version: str 
     columns = {
         f"p_{task}": column for task, column in zip(ranker.tasks, predictions.T, strict=True)
     }
-    output.parent.mkdir(parents=True, exist_ok=True)
-    partial = output.with_name(f".{output.name}.partial")
-    scored_rows.with_columns(**columns, score=scores).write_parquet(partial)
-    partial.replace(output)
+    result = scored_rows.with_columns(**columns, score=scores).to_arrow(
+        compat_level=pl.CompatLevel.oldest()
+    )
+    write_whole([result], result.schema, output)
     return len(ids)
 
 

@@ -54,7 +54,11 @@ features:
   user: {{categorical: [user, city], numeric: [age]}}
   item:
     {{categorical: [item, category], numeric: [price], tags: {{tags: "|"}}, vectors: {{look: 2}}}}
-  context: {{categorical: [page, slot], numeric: [distance], train_only: {{slot: "0"}}}}
+  context:
+    categorical: [page, slot]
+    numeric: [distance]
+    tags: {{words: " "}}
+    train_only: {{slot: "0"}}
   history: {{actions: [click, like], length: 12, realtime: 4}}
   cross: [{{by: category, over: [1h, 2d]}}, {{by: item, over: [2d]}}, {{by: user, over: [1h]}}]
   item_stats: [{{over: [2d]}}, {{by: category, over: [1d]}}]
@@ -81,7 +85,8 @@ def write_logs(folder: Path) -> None:
                         (str(user), item, own + int(random.choice([0, 100_000])), "click")
                     )
     columns = ["request", "user", "item", "ts", "page", "slot", "distance", "liked"]
-    pl.DataFrame(shown, columns, orient="row").write_parquet(folder / "shown.parquet")
+    frame = pl.DataFrame(shown, columns, orient="row").with_columns(words=pl.col("page") + " soup")
+    frame.write_parquet(folder / "shown.parquet")
     columns = ["user", "item", "ts", "type"]
     pl.DataFrame(events, columns, orient="row").write_parquet(folder / "events.parquet")
 
@@ -177,7 +182,8 @@ class Shop:
         """The bodies of the requests that began on the unpublished days, oldest first."""
         bodies = {}
         for row in pl.read_parquet(self.folder / "shown.parquet").sort("ts").to_dicts():
-            first = {"user": row["user"], "time": row["ts"], "context": {"page": row["page"]}}
+            context = {"page": row["page"], "words": row["words"].split()}
+            first = {"user": row["user"], "time": row["ts"], "context": context}
             body = bodies.setdefault(row["request"], first | {"items": []})
             body["items"].append({"item": row["item"], "context": {"distance": row["distance"]}})
         return {name: body for name, body in bodies.items() if body["time"] >= MIDNIGHT}
