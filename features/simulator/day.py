@@ -156,4 +156,5 @@ def _delays(random: np.random.Generator, count: int, median: int, longest: int) 
 
 
 def _sigmoid(logits: Doubles) -> Doubles:
-    return np.reciprocal(1 + np.exp(-logits))
+    probabilities: Doubles = 1 / (1 + np.exp(-logits))
+    return probabilities

@@ -64,7 +64,8 @@ class _Built:
         for unit in part.where:
             samples = self.table.read(unit)
             columns = _columns(spec, samples)
-            frames.append(pa.table({name: columns[name].copy() for name in names}))
+            # Great Expectations compares float32 values one at a time, in Python.
+            frames.append(pa.table({name: columns[name].astype(np.float64) for name in names}))
             profiles.append(profile_samples(spec, samples))
         rows = pa.concat_tables(frames)
         return rows, rows, total(profiles)

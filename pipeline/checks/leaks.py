@@ -3,8 +3,10 @@
 import datetime as dt
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...features.arrays import Flags, Floats, Ints, owners
 from ...features.ids import combine
@@ -73,7 +75,7 @@ def find_leaks(search: Search) -> list[Finding]:
 class _Rows:
     """Samples without their histories, as one array for each feature."""
 
-    features: dict[str, Ints | Floats]
+    features: dict[str, NDArray[Any]]
     ids: dict[str, Ints]
     """The hash of each row's user, and of its item if that is a feature, by source."""
     labels: Floats
@@ -81,11 +83,10 @@ class _Rows:
 
     @staticmethod
     def of(spec: FeatureSpec, samples: Samples) -> "_Rows":
-        features: dict[str, Ints | Floats] = {}
+        features: dict[str, NDArray[Any]] = {}
         for categories, numbers, others in source_features(spec, samples).values():
             features |= {name: values.astype(np.int64) for name, values in others.items()}
-            features |= {name: values.copy() for name, values in categories.items()}
-            features |= {name: values.copy() for name, values in numbers.items()}
+            features |= {name: np.array(values) for name, values in (categories | numbers).items()}
         for feature, bags in zip(spec.layout.candidate.tags, samples.candidate.tags, strict=True):
             # The sum of its hashes stands for a set of tags.
             features[feature.name] = np.diff(np.cumsum(np.append(0, bags.values))[bags.offsets])

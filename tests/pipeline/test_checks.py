@@ -48,6 +48,27 @@ def test_partial_and_missing_days_pass(logs):
     }
 
 
+def test_every_kind_of_feature_and_label_passes(logs):
+    for day, date in enumerate(logs.simulation.days):
+        more = {
+            "user_id": pl.when(pl.col("request_id") % 3 > 0).then("user_id").otherwise(pl.lit("-")),
+            "vector": pl.concat_list("distance", "position"),
+            "spent": pl.col("ts") % 97,
+            "never": pl.lit(None, pl.Float64),
+            "holiday": pl.lit(int(day == 5)),
+            "campaign": pl.lit(f"{date} ") + pl.col("page"),
+        }
+        logs.edit("impressions", lambda rows, more=more: rows.with_columns(**more), day)
+    _, after = logs.check(
+        'sources.impressions.anonymous=["-"]',
+        "sources.impressions.weight=distance",
+        "labels.spent={column: spent, numeric: true}",
+        "features.context={categorical: [campaign], numeric: [never, holiday]}",
+        "features.context.vectors={vector: 2}",
+    )
+    assert {"vector", "spent", "never"} <= {check.subject for check in after.checks}
+
+
 FAULTS = {
     "volume: impressions on": ("impressions", lambda rows: rows.gather_every(100)),
     "volume: events on": ("events", lambda rows: pl.concat([rows] * 30)),
