@@ -19,7 +19,19 @@ _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?$"
 _BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _NUMBER_WORDS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0}
 _NUMBER_WORDS |= {"false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
-_NO_NUMBER = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "inf", "-inf")
+_NO_NUMBER: tuple[str, ...] = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+    "\\n",
+    "inf",
+    "-inf",
+)
 _NO_NUMBER += ("infinity", "-infinity", "+inf", "+infinity", "-nan", "+nan")
 _NULL_TEXT = pa.scalar(None, pa.string())
 

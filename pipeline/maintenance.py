@@ -71,7 +71,7 @@ def vacuum(workspace: Folder, spec: str, models: Sequence[Data], grace_ms: int) 
 def _from_day(workspace: Folder, ledger: Ledger, first_day: dt.date) -> Ledger:
     if not ledger.reading.timed or all(min(each.days) >= first_day for each in ledger.kept):
         return ledger
-    contents, emptied = {}, []
+    contents, emptied = {}, list[int]()
     for key, content in ledger.contents.items():
         left = content.without({day: rows for day, rows in content.days.items() if day < first_day})
         if content.days and not left.days:

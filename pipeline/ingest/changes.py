@@ -71,7 +71,7 @@ def find_changes(
     for name in sorted(seen):
         names.setdefault(seen[name].content, []).append(name)
     generation = 1 + max((each.generation for each in ledger.contents.values()), default=0)
-    contents, pieces, arrived = {}, [], []
+    contents, pieces, arrived = {}, list[NumberedPiece](), list[str]()
     for key, paths in names.items():
         earlier = ledger.contents.get(key)
         name = earlier.path if earlier and earlier.path in paths else paths[0]

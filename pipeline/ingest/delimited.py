@@ -148,8 +148,7 @@ def read_delimited(piece: Piece, reading: Reading) -> Iterator[Raw]:
 
 def _cells(line: bytes, delimiter: str, quoted: bool) -> list[str]:
     text = line[:131_000].decode(errors="replace").rstrip("\r\n")
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return next(csv.reader([text], delimiter=delimiter, quoting=quoting))
+    return next(csv.reader([text], delimiter=delimiter)) if quoted else text.split(delimiter)
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -104,7 +104,7 @@ def _row_group_pieces(whole: Piece, piece_bytes: int) -> tuple[Piece, ...]:
     return tuple(replace(whole, span=span) for span in pairwise(cuts))
 
 
-def read_piece(piece: Piece, reading: Reading) -> Iterator[Raw]:
+def read_piece(piece: Piece, reading: Reading) -> Generator[Raw, None, None]:
     """The wanted columns, with those that the file's folders give."""
     values = list(piece.file.partition.values())
     given = find_columns(piece.file, reading.source_names, list(piece.file.partition))

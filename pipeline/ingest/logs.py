@@ -65,6 +65,9 @@ def merge_log(
     if not searched and matching.vanished:
         searched = {key: groups[key] for key in touched if len(groups[key]) > 1}
     matching = replace(matching, files=[stored for each in searched.values() for stored in each])
+    if reading.unique and reading.timed and old:
+        changed = [*fresh, *(stored for stored in old if next(iter(stored.days)) in emptied)]
+        matching = replace(matching, changed=changed, files=matching.files if changed else ())
     matches = run(partial(match, target, matching), range(matching.task_count(target.task_bytes)))
 
     files, merges = [], []

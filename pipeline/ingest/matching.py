@@ -14,6 +14,7 @@ import polars as pl
 import pyarrow as pa
 
 from ...features.ids import MISSING
+from ...features.sorting import SortedKeys, distinct
 from .ledger import Stored
 from .schema import PIECE_BITS
 from .target import Target
@@ -33,11 +34,12 @@ class Matching:
     """Pieces of files that are gone. Their rows stay, unless they have moved."""
     arrived: Sequence[int]
     """Pieces of new files. A vanished row that one of them repeats exactly has moved there."""
+    changed: Sequence[Stored] = ()
+    """If given, only the keys in these files are looked at: a day's work, in a day's memory."""
 
     def task_count(self, task_bytes: int) -> int:
-        return -(
-            -sum(stored.file.rows for stored in self.files) * _BYTES_PER_ROW // (2 * task_bytes)
-        )
+        rows = sum(stored.file.rows for stored in self.changed or self.files)
+        return -(-rows * _BYTES_PER_ROW // (2 * task_bytes))
 
 
 @dataclass(frozen=True)
@@ -83,26 +85,35 @@ def match(target: Target, matching: Matching, remainder: int) -> Matched:
 
 def _candidates(target: Target, matching: Matching, remainder: int) -> pl.DataFrame:
     """The rows that share their key with another, or are set aside."""
-    reading, count = target.reading, matching.task_count(target.task_bytes)
-    names = [each for each in ("unique_hash", "time", "arrival") if each in reading.stored.names]
-    parts = []
+    count, parts, asked = matching.task_count(target.task_bytes), [], None
+    if matching.changed:
+        every = (_keys(target, stored)["key"].to_numpy() for stored in matching.changed)
+        asked = SortedKeys(distinct(np.concatenate([k[k % count == remainder] for k in every])))
     for index, stored in enumerate(matching.files):
-        with target.holder(stored).open(stored.file.path) as parquet:
-            part = pl.DataFrame(parquet.read([*names, "row_hash", "origin"], use_threads=False))
-        unique = pl.col("unique_hash") if reading.unique else pl.lit(MISSING)
-        part = part.select(
-            "row_hash",
-            "origin",
-            "time",
-            arrival=pl.col("arrival" if "arrival" in names else "time"),
-            keyed=unique != MISSING,
-            key=pl.when(unique != MISSING).then(unique).otherwise("row_hash"),
-            file=pl.lit(index, pl.Int32),
-            aside=pl.lit(stored.rejects is not None),
-        )
+        part = _keys(target, stored)
+        keys = part["key"].to_numpy()
+        wanted = keys % count == remainder if asked is None else asked.find(keys) >= 0
         stays = ~np.isin(part["origin"].to_numpy() >> PIECE_BITS, matching.dropped)
-        parts.append(part.filter(stays & (part["key"].to_numpy() % count == remainder)))
+        parts.append(part.filter(wanted & stays).with_columns(file=pl.lit(index, pl.Int32)))
     rows = pl.concat(parts)
     keys = np.sort(rows["key"].to_numpy())
     shared = pl.Series(keys[1:][keys[1:] == keys[:-1]])
     return rows.filter(pl.col("key").is_in(shared.implode()) | pl.col("aside"))
+
+
+def _keys(target: Target, stored: Stored) -> pl.DataFrame:
+    """A row's key is the hash of its unique columns or, where it has none, of all of it."""
+    reading = target.reading
+    names = [each for each in ("unique_hash", "time", "arrival") if each in reading.stored.names]
+    with target.holder(stored).open(stored.file.path) as parquet:
+        rows = pl.DataFrame(parquet.read([*names, "row_hash", "origin"], use_threads=False))
+    unique = pl.col("unique_hash") if reading.unique else pl.lit(MISSING)
+    return rows.select(
+        "row_hash",
+        "origin",
+        "time",
+        arrival=pl.col("arrival" if "arrival" in names else "time"),
+        keyed=unique != MISSING,
+        key=pl.when(unique != MISSING).then(unique).otherwise("row_hash"),
+        aside=pl.lit(stored.rejects is not None),
+    )

@@ -15,9 +15,10 @@ _SMALL_BYTES = 8 << 20
 _MOST_SMALL_FILES = 16
 
 
-def reject_rows(path: str, reasons: pa.Array, texts: pa.Array, origin: int) -> pa.Table:
-    count = len(reasons)
-    return pa.table([pa.repeat(path, count), reasons, texts, pa.repeat(origin, count)], REJECTS)
+def reject_rows(path: str, rows: pa.Table, origin: int) -> pa.Table:
+    """`rows` has the `reason` and the `raw` text."""
+    file, piece = pa.repeat(path, len(rows)), pa.repeat(origin, len(rows))
+    return pa.table([file, rows["reason"], rows["raw"], piece], REJECTS)
 
 
 def reject_stored(

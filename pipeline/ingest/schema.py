@@ -123,7 +123,7 @@ class Reading(Section):
     @cached_property
     def stored(self) -> pa.Schema:
         """The schema of the table's files."""
-        types = {}
+        types: dict[str, pa.DataType] = {}
         for name in ("key",) if self.versioned else ("user", "item", "request"):
             types |= {name: pa.string(), f"{name}_hash": pa.int64()}
         types["time"] = pa.int64()

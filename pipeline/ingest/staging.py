@@ -56,7 +56,7 @@ def stage_piece(target: Target, task: NumberedPiece) -> Staged:
             staged.columns |= raw.columns.keys()
             for entry in pc.value_counts(cleaned.rejects["reason"]).to_pylist():
                 staged.faults[entry["values"]] += entry["counts"]
-            rejects.append(reject_rows(path, *cleaned.rejects.columns, first))
+            rejects.append(reject_rows(path, cleaned.rejects, first))
             if sum(each.nbytes for each in rejects) > target.task_bytes:
                 staged.rejects += write_rejects(target, rejects)
                 rejects = []

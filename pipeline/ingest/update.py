@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ...features.errors import RanklineError, UsageError
+from ...features.errors import RanklineError
 from ...features.times import numbered_day
 from ..delta import DataFile
 from ..tables import hash_ranges
 from ..tasks import TaskRunner
 from .changes import Changes, find_changes
-from .diagnosis import check_contents
+from .diagnosis import check_contents, no_files
 from .layout import parts_for
 from .ledger import Content, Ledger, Stored
 from .listing import list_files
@@ -41,6 +41,8 @@ class _Draft:
     contents: dict[str, Content]
     files: list[Stored]
     rejects: list[DataFile]
+    dropped: list[int]
+    """The pieces whose rows go."""
     repeats: int = 0
     scratch: Sequence[str] = ()
 
@@ -69,7 +71,7 @@ def update_table(
     reading = target.reading
     listing = list_files(path, ignored=target.workspace)
     if not listing.files and (path != ledger.path or not ledger.contents):
-        raise UsageError(f"{reading.key}.path: there are no files at {path}.\nCorrect the path.")
+        raise no_files(reading, path)
     posted = (
         list_files(str(target.workspace / "posted" / reading.table)).files
         if reading.versioned
@@ -89,7 +91,7 @@ def update_table(
         return Update(updated)
 
     staged = run(partial(stage_piece, target), changes.pieces)
-    draft = _Draft(dict(changes.contents), [], list(ledger.rejects))
+    draft = _Draft(dict(changes.contents), [], list(ledger.rejects), _numbers(changes.dropped))
     _count(draft, changes, staged)
     fresh = [stored for each in staged for stored in each.files]
     ledger_now |= {"contents": draft.contents, "rejects": draft.rejects}
@@ -100,9 +102,10 @@ def update_table(
     else:
         _merge_log(target, ledger, draft, fresh, changes, run)
 
-    dropped = _numbers(changes.dropped)
-    rejects, stale = plan_tidying(draft.rejects, dropped)
-    rejects += [file for files in run(partial(tidy, target, dropped), stale) for file in files]
+    rejects, stale = plan_tidying(draft.rejects, draft.dropped)
+    rejects += [
+        file for files in run(partial(tidy, target, draft.dropped), stale) for file in files
+    ]
     paths = draft.paths()
 
     def place(stored: Stored) -> tuple[str, int]:
@@ -173,14 +176,14 @@ def _merge_log(
             draft.change(key, days=dict(rows))
         old, emptied = [], set()
     arrived = _numbers(draft.contents[key] for key in changes.arrived)
-    matching = Matching((), _numbers(changes.dropped), _numbers(gone), arrived)
+    matching = Matching((), draft.dropped, _numbers(gone), arrived)
     merged = merge_log(target, old, fresh, matching, emptied, draft.paths(), run)
     draft.files, draft.repeats, draft.scratch = merged.files, merged.repeats, merged.scratch
     for key, rows in draft.by_content(merged.moved.items()).items():
         content = draft.contents[key] = draft.contents[key].without(rows)
         if not content.days:
             # All its good rows are in another file now, and so are its bad ones.
-            changes.dropped.append(draft.contents.pop(key))
+            draft.dropped += draft.contents.pop(key).numbers
             draft.owners = {n: owner for n, owner in draft.owners.items() if owner != key}
 
 
