@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..features.errors import RanklineError
-from ..serving.environment import serve_environment
 from .reach import check_lasting, check_shared
 from .terminal import errors, verbose
 
@@ -113,7 +112,6 @@ def _shut_down() -> None:
 
 
 def _start(directory: Path, cpus: int | None) -> None:
-    os.environ.update(serve_environment(directory))
     import ray
     from ray._private import ray_constants
 

@@ -16,7 +16,7 @@ from ..models.registry_config import RegistryConfig
 from ..models.storage import Folder
 from ..models.training.config import TrainConfig
 from ..pipeline.checks.config import ChecksConfig
-from ..pipeline.config import Sources
+from ..pipeline.config import Sources, TablesConfig
 from ..pipeline.training.config import GateConfig
 from ..serving.config import ServeConfig
 from .yaml_file import YamlFile, nearest
@@ -37,6 +37,7 @@ class Project(Section):
     labels: Annotated[dict[str, Label], Field(min_length=1)]
     """One model output each; the first is the main task."""
     features: FeaturesConfig = FeaturesConfig()
+    tables: TablesConfig = TablesConfig()
     checks: ChecksConfig = ChecksConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()

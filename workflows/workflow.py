@@ -39,7 +39,7 @@ class Step(Section):
 class Workflow(Section):
     extends: str | None = None
     """A built-in workflow whose parameters and steps this one adds to or overrides."""
-    params: dict[str, Any] = Field({})
+    params: dict[str, Any] = {}
     """Names and defaults for `--param`."""
     each_day: bool = False
     """Run once for each day from `--from` to `--to`."""

@@ -19,7 +19,7 @@ _Settings = TypeVar("_Settings", bound=BaseModel)
 class _Loader(yaml.SafeLoader):
     """Keeps `007`, `no`, `12:30` and dates as text, since ids and column names look like that."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    yaml_implicit_resolvers: dict[Any, Any] = {}
 
 
 for _tag, _pattern in {

@@ -8,7 +8,7 @@ steps:
     uses: validate
     needs: [ingest]
   samples:
-    uses: samples
+    uses: [samples, validate_samples]
     needs: [validate]
   train:
     uses: train
