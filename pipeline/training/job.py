@@ -25,6 +25,9 @@ from .resources import reserve
 from .rows import Rows
 
 _POLL_SECONDS = 0.5
+_SPINS = "500"
+"""How long an OpenMP thread spins for the others. By default it spins so long that one busy
+neighbour on the machine makes two threads many times slower than one."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,9 @@ def fit_on_ray(fits: Sequence[Fit], workspace: Folder, progress: Progress = sile
                 name=f"rankline-{os.urandom(4).hex()}",
                 storage_path=path,
                 storage_filesystem=None if board.local else filesystem,
+                worker_runtime_env={
+                    "env_vars": {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", _SPINS)}
+                },
                 failure_config=ray.train.FailureConfig(max_failures=config.max_failures),
             ),
         )
