@@ -16,7 +16,7 @@ from ..architecture import Architecture, Context, Inputs, Lookup, Schema
 from ..attention.pointwise import PointwiseAttention, best_kernel
 from ..attention.prefixes import Prefixes
 from .layers import Count, Dropout, Heads, Linear, Width, normal
-from .mtgr_tokens import CandidateToken, ProfileTokens, arrange, history_token
+from .mtgr_tokens import CandidateToken, HistoryToken, ProfileTokens, arrange, start_alike
 
 GROUPS = 4
 """Profile, long history, real-time actions and candidates."""
@@ -60,13 +60,15 @@ class GroupLayerNorm(nn.Module):
         self.shift_GD = nn.Parameter(torch.zeros(GROUPS if grouped else 1, width))
 
     def forward(self, x_ND: Tensor, groups: Sequence[int]) -> Tensor:
-        parts = x_ND.split(list(groups)) if len(self.scale_GD) > 1 else (x_ND,)
-        normed = [
-            layer_norm(part, part.shape[1:], scale, shift, eps=1e-6).to(x_ND.dtype)
-            for part, scale, shift in zip(parts, self.scale_GD, self.shift_GD, strict=True)
-            if len(part)
-        ]
-        return normed[0] if len(normed) == 1 else torch.cat(normed or [x_ND])
+        present = [group for group, rows in enumerate(groups) if rows]
+        if len(self.scale_GD) == 1 or len(present) < 2:
+            return self._normed(x_ND, max(present, default=0) % len(self.scale_GD))
+        parts = x_ND.split(list(groups))
+        return torch.cat([self._normed(parts[group], group) for group in present])
+
+    def _normed(self, x_ND: Tensor, group: int) -> Tensor:
+        scale_D, shift_D = self.scale_GD[group], self.shift_GD[group]
+        return layer_norm(x_ND, scale_D.shape, scale_D, shift_D, eps=1e-6).to(x_ND.dtype)
 
 
 class Block(nn.Module):
@@ -80,6 +82,8 @@ class Block(nn.Module):
         self.query, self.key, self.value, self.gate = (
             Linear(width, width, bias=False) for _ in range(4)
         )
+        # Equal at the start, so that a token first attends to those like itself.
+        self.key.load_state_dict(self.query.state_dict())
         # Small, so that a deep stack starts close to a model of the candidate's token alone.
         self.out_DD = normal(width, width, inputs=width * options.layers, gain=0.1)
         self.dropout = nn.Dropout(options.dropout)
@@ -97,7 +101,7 @@ class Block(nn.Module):
         k_ND, v_ND = self.key(normed_ND), self.value(normed_ND)
         if past:
             k_ND, v_ND = torch.cat([past[0], k_ND]), torch.cat([past[1], v_ND])
-        if last:
+        if last and any(groups[:-1]):
             first, groups = sum(groups[:-1]), [0, 0, 0, groups[-1]]
             x_ND, normed_ND = x_ND[first:], normed_ND[first:]
         q_MD = linear(normed_ND, self.query.weight * (x_ND.shape[1] // self.heads) ** -0.5)
@@ -130,7 +134,7 @@ class MTGR(Architecture):
         super().__init__(schema, options)
         self.options = options
         width, embedding = options.width, options.embedding
-        self.learning_rate_scale = min(1.0, (128 / width) ** 0.5 * (5 / options.layers) ** 0.5)
+        self.learning_rate_scale = min(1.0, (32 / width * 3 / max(3, options.layers)) ** 0.5)
 
         left_out = None if options.cross_features else "cross"
         fields = [field for field in schema.candidate if field.origin != left_out]
@@ -146,16 +150,19 @@ class MTGR(Architecture):
 
         user, user_dense = len(schema.user), len(schema.user_dense)
         self.profile = ProfileTokens(user, embedding, user_dense, options.profile_tokens, width)
-        self.history = nn.ModuleList(
-            history_token(len(schema.history) * embedding, width)
+        history = [
+            HistoryToken(len(schema.history) * embedding, width)
             for _ in range(1 + options.realtime if schema.history else 0)
-        )
+        ]
+        self.history = nn.ModuleList(history)
         self.candidate = CandidateToken(
             user * embedding + user_dense if options.profile_shortcut else 0,
             len(ids) * embedding + len(buckets) * options.bucket_embedding + len(self.dense),
             2 * width,
             width,
         )
+        shared = [(n, ids.index(f.name)) for n, f in enumerate(schema.history) if f.name in ids]
+        start_alike(history, self.candidate, shared, embedding)
         self.blocks = nn.ModuleList(Block(options) for _ in range(options.layers))
         self.norm = nn.LayerNorm(width)
         self.heads = Heads(width, len(schema.tasks), tower=max(1, width // 2))

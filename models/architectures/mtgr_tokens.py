@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, silu
+from torch.nn.functional import pad
 
 from ...features.arrays import Ints, owners
 from ..architecture import Inputs
 from ..attention.prefixes import Prefixes, on_host
 from .layers import Linear, SplitLinear, normal
+
+_SHARED_GAIN = 4.0
+"""How much the item's fields outweigh an action's kind and age in a fresh token."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,16 @@ class ProfileTokens(nn.Module):
         return (tokens_SPD + self.bias_PD.to(tokens_SPD.dtype)).flatten(0, 1)
 
 
-def history_token(inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(Linear(inputs, width), nn.SiLU(), Linear(width, width))
+class HistoryToken(nn.Module):
+    """ReLU, here and for candidates: on values as small as embeddings, SiLU is all but linear."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.first, self.second = Linear(inputs, width), Linear(width, width)
+
+    def forward(self, history_TW: Tensor) -> Tensor:
+        token_TD: Tensor = self.second(self.first(history_TW).relu_())
+        return token_TD
 
 
 class CandidateToken(nn.Module):
@@ -119,5 +130,29 @@ class CandidateToken(nn.Module):
         self.second = Linear(hidden, width)
 
     def forward(self, user_SW: Tensor, candidate_CW: Tensor, sample_C: Tensor) -> Tensor:
-        token_CD: Tensor = self.second(silu(self.first(user_SW, candidate_CW, sample_C)))
+        token_CD: Tensor = self.second(self.first(user_SW, candidate_CW, sample_C).relu_())
         return token_CD
+
+
+def start_alike(
+    history: list[HistoryToken],
+    candidate: CandidateToken,
+    shared: list[tuple[int, int]],
+    embedding: int,
+) -> None:
+    """Sets the weights so that an action and a candidate with the same item start as like tokens.
+
+    Attention then finds a candidate in the history from the first step; from independent weights,
+    that takes far more data to learn. `shared` has each common field's place in the two inputs.
+    """
+    if not history:
+        return
+    first, second = history[0].first.weight, history[0].second.weight
+    with torch.no_grad():
+        candidate.second.weight[:, : len(second)] = second
+        for fields in shared:
+            theirs, ours = (slice(n * embedding, (n + 1) * embedding) for n in fields)
+            first[:, theirs] *= _SHARED_GAIN
+            candidate.first.candidate_OW[: len(first), ours] = first[:, theirs]
+    for token in history[1:]:
+        token.load_state_dict(history[0].state_dict())

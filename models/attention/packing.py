@@ -57,10 +57,11 @@ class Sliced(Packing):
         return [(pad(x_HRE, (0, 0, 0, padding)) if padding else x_HRE).contiguous()[None]]
 
     def unpack(self, packed: Tensor) -> Tensor:
-        x_RHE = packed.view(self.heads, -1, packed.shape[1]).transpose(0, 1)[
-            : self.end - self.start
-        ]
-        return pad(x_RHE, (0, 0, 0, 0, self.start, self.rows - self.end)).contiguous()
+        count = self.end - self.start
+        x_RHE = packed.view(self.heads, -1, packed.shape[1]).transpose(0, 1)[:count]
+        if count < self.rows:
+            x_RHE = pad(x_RHE, (0, 0, 0, 0, self.start, self.rows - self.end))
+        return x_RHE.contiguous()
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,12 @@ import torch
 from torch.nn.functional import layer_norm, silu
 from torch.testing import assert_close
 
+from rankline.features.arrays import owners
 from rankline.features.ids import combine
 from rankline.models.architectures.mtgr import GroupLayerNorm
 from rankline.models.architectures.mtgr_tokens import arrange
-from tests.models.synthetic import CUT, make_spec
+from rankline.models.config import ModelConfig
+from tests.models.synthetic import CUT, make_samples, make_spec, train_on
 from tests.models.untrained import as_request, untrained
 
 EXACT = {"rtol": 0, "atol": 1e-10}
@@ -149,3 +151,19 @@ def test_without_cross_features_the_counters_are_not_read(cross_features):
     numeric = samples.candidate.numeric + 3 * np.array(is_cross)
     other = replace(samples, candidate=replace(samples.candidate, numeric=numeric.astype("f")))
     assert torch.equal(model.logits(other), model.logits(samples)) != cross_features
+
+
+def test_learns_from_attention_alone_whether_the_item_is_in_the_history(tmp_path):
+    spec = make_spec(user={}, item={}, context=[], cross=[], item_stats=[])
+
+    def repeats(users, seed):
+        samples = make_samples(spec.layout, users, seed, candidates=(8, 8), long=(4, 12), ids=20)
+        starts, places = samples.history_offsets[owners(samples.candidate_offsets)], np.arange(16)
+        items = samples.history[:, 0].take(starts[:, None] + places, mode="clip")
+        seen = (items == samples.candidate.categorical) & (places < samples.visible[:, None])
+        samples.labels[:] = seen.any(axis=1, keepdims=True)
+        return samples
+
+    model = train_on(repeats(3000, 0), ModelConfig(size="tiny"), tmp_path, spec=spec)
+    fresh = repeats(100, 1)
+    assert ((model.score(fresh) > 0.5) == fresh.labels).mean() > 0.9 > 1 - fresh.labels.mean()
