@@ -10,6 +10,10 @@ IMPRESSION = "impression"
 """The action that every impression row adds to its user's timeline."""
 
 
+def _flag_as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
 class Label(Section):
     """One model output. It comes from a `column`, an `action` or sampled `negatives`."""
 
@@ -60,7 +64,7 @@ class Label(Section):
     def _flags_are_text(cls, values: Any) -> Any:
         if not isinstance(values, list | tuple):
             return values
-        return [str(value).lower() if isinstance(value, bool) else value for value in values]
+        return [_flag_as_text(value) for value in values]
 
 
 class Columns(Section):
@@ -82,6 +86,13 @@ class Context(Columns):
     """Features known only in logs, such as position, each with the value that scoring uses."""
     clock: bool = True
     """Add the `hour` and `weekday` of the request, in the project's zone."""
+
+    @field_validator("train_only", mode="before")
+    @classmethod
+    def _flags_are_text(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {name: _flag_as_text(value) for name, value in values.items()}
 
 
 class History(Section):

@@ -10,20 +10,20 @@ from .config import IMPRESSION
 from .ids import combine, hash_id, hash_ids
 from .kernel import NEVER, Counts, counter_rows
 from .samples import Samples
+from .section import HOUR_MS
 from .spec import FeatureSpec
+from .text import text_of
 from .times import local_times
 
 CLOCK_TEXTS = tuple(map(str, range(24)))
 """Hours run from 0 to 23, and weekdays from 0 (Monday) to 6."""
-
-_HOUR_MS = 3_600_000
 
 
 def clock(spec: FeatureSpec, times: Ints) -> Ints:
     """[C, 2] the hashes of the local hour and weekday; [C, 0] if the spec has no clock."""
     if not spec.clock:
         return np.zeros((len(times), 0), np.int64)
-    hours = local_times(times, spec.timezone) // _HOUR_MS
+    hours = local_times(times, spec.timezone) // HOUR_MS
     # 1970-01-01 was a Thursday.
     return _clock_hashes()[np.stack([hours % 24, (hours // 24 + 3) % 7], axis=1)]
 
@@ -80,7 +80,7 @@ def with_serving_values(spec: FeatureSpec, samples: Samples) -> Samples:
     categorical, numeric = samples.candidate.categorical.copy(), samples.candidate.numeric.copy()
     for place, each in enumerate(spec.context.categorical, len(spec.item.categorical)):
         if each.fixed is not None:
-            categorical[:, place] = hash_id(each.fixed)
+            categorical[:, place] = hash_id(text_of(each.fixed) or "")
     for place, each in enumerate(spec.context.numeric, len(spec.item.numeric)):
         if each.fixed is not None:
             numeric[:, place] = float(each.fixed)

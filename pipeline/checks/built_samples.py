@@ -29,7 +29,7 @@ _TABLE = "samples"
 # Columns made for the checks, named so that they meet no feature.
 _WEIGHT, _AGE, _LEAST = "(weight)", "(history age)", "(least counter)"
 _FEWEST_TO_JUDGE = 1000
-"""Fewer rows may well hold one class, or find no user or item."""
+"""Fewer rows may well hold one class."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _rules(spec: FeatureSpec, config: ChecksConfig) -> Iterator[Rule]:
 
 def _coverage(days: Mapping[dt.date, Profile], config: ChecksConfig) -> Iterator[Measure]:
     rows = sum(day.rows for day in days.values())
-    judged = rows >= (1 if "min_coverage" in config.model_fields_set else _FEWEST_TO_JUDGE)
+    judged = rows >= (1 if "min_coverage" in config.model_fields_set else FEWEST_ROWS)
     if config.min_coverage is None or not judged:
         return
     limit = Limit("join coverage", "min_coverage", low=config.min_coverage)

@@ -1,7 +1,7 @@
 """The checks before samples are built: keys, ranges, rejected rows and volume."""
 
 import datetime as dt
-import math
+import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -9,25 +9,29 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...features.config import IMPRESSION
 from ...features.errors import UsageError
 from ...features.progress import Progress, silent
 from ...features.spec import FeatureSpec
 from ...features.times import ALWAYS, NO_DAY
 from ..ingest.ledger import FileAccount
 from ..ingest.schema import Column, Reading
+from ..samples.plan import power_of_two
 from ..tables import CleanTables, hash_ranges
 from ..tasks import TaskRunner, run_on_ray
 from .config import ChecksConfig
 from .measures import Limit, Measure
-from .profiles import Profile, hours_of
+from .profiles import Profile, hours_of, total
 from .results import Check, Results
 from .scan import Part, digest
 from .stage import StageRun, unknown_name
 from .suites import Rule, between, own_rules, present
-from .trends import trends
+from .trends import FEWEST_ROWS, during, trends
 
 _TOLERATED_REJECTS = 10
 """So many rejected rows pass the default limit in a file of any size."""
+_MOST_ACTIONS = 1000
+"""A column with more values than this holds no action names worth remembering."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class _Clean:
                 Part(day, min(most_rows, rows - at), {"rows": (at, at + most_rows)})
                 for at in starts
             ]
-        count = 2 ** max(0, math.ceil(math.log2(max(rows, 1) / most_rows)))
+        count = power_of_two(rows / most_rows)
         return [Part(day, rows // count, {"users": each}) for each in hash_ranges(count)]
 
     def load(self, part: Part) -> tuple[pa.Table, pa.Table, Profile]:
@@ -74,6 +78,7 @@ class _Clean:
                 rows=len(rows),
                 hours=hours_of(rows["time"].to_numpy(), reading.timezone),
                 present={name: len(rows) - rows[name].null_count for name in keys},
+                actions=_counted(rows["action"]) if "action" in keys else {},
             )
         # Of a key only its presence is checked, which spares turning its text into objects.
         checked = {
@@ -107,11 +112,51 @@ def check_tables(
     if known := stage.known():
         return known, True
     profiles = stage.scan(progress)
-    measures = [each for name in names for each in _rejects(name, accounts[name], config)]
-    for name in names:
-        if not tables.reading(name).versioned:
-            measures += trends(name, profiles[name], stage.config, spec)
+    measures = [
+        each for name in names for each in _rejects(tables.reading(name), accounts[name], config)
+    ]
+    shown = profiles["impressions"]
+    measures += trends("impressions", shown, stage.config, spec)
+    if events := profiles.get("events"):
+        measures += trends("events", during(events, shown), stage.config, spec)
+        measures += _action_names(total(events.values()).actions, spec, config)
     return stage.conclude(measures), False
+
+
+def _counted(actions: pa.ChunkedArray) -> dict[str, int]:
+    counts = pc.value_counts(actions.drop_null())
+    if len(counts) > _MOST_ACTIONS:
+        return {}
+    return {each["values"]: each["counts"] for each in counts.to_pylist()}
+
+
+def _action_names(
+    logged: Mapping[str, int], spec: FeatureSpec, config: ChecksConfig
+) -> Iterator[Measure]:
+    """An action may be too rare to have happened yet, so only a look-alike shows a misspelling."""
+    named = {label.action for label in spec.labels.values() if label.action}
+    named |= {*spec.actions, *(action for each in spec.item_stats for action in each.actions)}
+    others = {name.strip().casefold(): name for name in logged if name not in named}
+    made = {IMPRESSION, *(name for name, label in spec.labels.items() if label.column)}
+    for name in sorted(named - made - {*logged, *config.allow_absent}):
+        plain = name.strip().casefold()
+        # A prefix makes another action: unfollow, reorder.
+        common = [
+            other
+            for other, written in others.items()
+            if other == plain or (logged[written] >= FEWEST_ROWS and not other.endswith(plain))
+        ]
+        for other in difflib.get_close_matches(plain, common, n=1, cutoff=0.8):
+            yield Measure(
+                Limit("action name", "", low=1),
+                "events",
+                name,
+                None,
+                0,
+                f'no row has this action, but {logged[others[other]]:,} have "{others[other]}".',
+                f'Write "{others[other]}" in `labels` and `features`. If "{name}" is right and '
+                f"has not happened yet, add `allow_absent: [{name}]` to `checks`.",
+            )
 
 
 def _rules(reading: Reading, spec: FeatureSpec, config: ChecksConfig) -> Iterator[Rule]:
@@ -140,7 +185,7 @@ def _rules(reading: Reading, spec: FeatureSpec, config: ChecksConfig) -> Iterato
 
 
 def _rejects(
-    table: str, accounts: Sequence[FileAccount], config: ChecksConfig
+    reading: Reading, accounts: Sequence[FileAccount], config: ChecksConfig
 ) -> Iterator[Measure]:
     if config.max_rejected is None:
         return
@@ -154,14 +199,16 @@ def _rejects(
 
     def measure(files: Sequence[FileAccount], place: str, remedy: str) -> Measure:
         read, rejected = sum(each.read for each in files), sum(each.rejected for each in files)
-        reasons = max(files, key=lambda each: each.rejected).reasons
+        reason = next(iter(max(files, key=lambda each: each.rejected).reasons), "")
         share = rejected / read if rejected > tolerated else 0.0
         detail = (
             f"{rejected:,} of {read:,} rows ({share:.1%}) of {place} were rejected, "
-            f"most for: {next(iter(reasons), '')}"
+            f"most for: {reason}"
         )
+        if (user := reading.column("user")) and reason == f'"{user.source}" is empty':
+            remedy += f' To keep rows with no user, add `anonymous: [""]` to `{reading.key}`.'
         remedy = f"The table tables/rejects in the workspace has the rows. {remedy}"
-        return Measure(limit, table, "", None, share, detail, remedy)
+        return Measure(limit, reading.table, "", None, share, detail, remedy)
 
     measures = [
         measure(

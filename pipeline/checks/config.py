@@ -65,5 +65,7 @@ class ChecksConfig(Section):
     """Like `accept_days`, and also kept out of training and holdout."""
     accept_files: tuple[str, ...] = ()
     """Files that may exceed `max_rejected`, by the end of their path or a pattern."""
+    allow_absent: tuple[str, ...] = ()
+    """Actions that `events` may lack although it has one spelt nearly the same."""
     allow_leak: tuple[str, ...] = ()
     """Features to train on although they seem to give a label away."""

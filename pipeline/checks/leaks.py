@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...features.arrays import Flags, Floats, Ints, owners
-from ...features.ids import combine
-from ...features.samples import Samples
+from ...features.ids import combine, hash_ids
 from ...features.spec import Column, FeatureSpec, Group
 from ..samples.table import SampleTable, Unit
 from .profiles import source_features
@@ -19,6 +18,7 @@ from .separation import Separation, binned, separation
 
 _MOST_ROWS, _MOST_VALUES = 300_000, 20_000_000
 _FEWEST_OF_A_CLASS = 20
+_FEWEST_REPEATED = 0.2
 _MOST_AUC, _MOST_PROVEN, _MOST_RULED_OUT = 0.97, 0.5, 0.6
 
 
@@ -67,7 +67,7 @@ def find_leaks(search: Search) -> list[Finding]:
     # Sampled negatives differ from their positives by design.
     if not units or spec.sampled:
         return []
-    parts = [_Rows.of(spec, search.table.read(unit)) for unit in units]
+    parts = [_Rows.of(search.table, unit) for unit in units]
     return list(_leaks(spec, _Rows.joined(parts), search.allowed))
 
 
@@ -77,12 +77,13 @@ class _Rows:
 
     features: dict[str, NDArray[Any]]
     ids: dict[str, Ints]
-    """The hash of each row's user, and of its item if that is a feature, by source."""
+    """The hash of each row's user and item, by source."""
     labels: Floats
     times: Ints
 
     @staticmethod
-    def of(spec: FeatureSpec, samples: Samples) -> "_Rows":
+    def of(table: SampleTable, unit: Unit) -> "_Rows":
+        spec, samples = table.spec, table.read(unit)
         features: dict[str, NDArray[Any]] = {}
         for categories, numbers, others in source_features(spec, samples).values():
             features |= {name: values.astype(np.int64) for name, values in others.items()}
@@ -91,9 +92,7 @@ class _Rows:
             # The sum of its hashes stands for a set of tags.
             features[feature.name] = np.diff(np.cumsum(np.append(0, bags.values))[bags.offsets])
         ids = {"users": samples.user_hash[owners(samples.candidate_offsets)]}
-        for place, each in enumerate(spec.item.categorical):
-            if each.column is None:
-                ids["items"] = samples.candidate.categorical[:, place].copy()
+        ids["items"] = hash_ids(table.read_ids(unit)["item"])
         return _Rows(features, ids, samples.labels, samples.time)
 
     @staticmethod
@@ -120,17 +119,27 @@ def _leaks(spec: FeatureSpec, rows: _Rows, allowed: Collection[str]) -> Iterator
         for source, group in _groups(spec).items():
             for column in _columns(group):
                 measured = _measure(rows.features[column.name][known], positive, by_user[known])
-                evidence = _evidence(measured, outcome=source == "impressions" and not task.numeric)
+                # A train-only feature, such as position, may well rule an outcome out.
+                funnel = source == "impressions" and not task.numeric and column.fixed is None
+                evidence = _evidence(measured, outcome=funnel)
                 if not evidence or column.name in found:
                     continue
                 # What the id alone explains is a trait of that user or item, not an outcome.
                 if source in rows.ids:
-                    trait = separation(rows.ids[source][known], positive, by_row[known])
-                    if trait.auc > measured.auc - 0.1:
+                    trait = _id_auc(rows.ids[source][known], positive, by_row[known])
+                    if trait > measured.auc - 0.1:
                         continue
                 found.add(column.name)
                 detail = f'it gives label "{task.name}" away: {evidence}.'
                 yield _finding(source, column, detail, allowed)
+
+
+def _id_auc(ids: Ints, positive: Flags, half: Flags) -> float:
+    """How well the id tells the label where it is in both halves, unless that is seldom."""
+    both = np.isin(ids, np.intersect1d(ids[half], ids[~half]))
+    if both.mean() < _FEWEST_REPEATED or positive[both].all() or not positive[both].any():
+        return 0.5
+    return separation(ids[both], positive[both], half[both]).auc
 
 
 def _measure(values: Ints | Floats, positive: Flags, half: Flags) -> Separation:

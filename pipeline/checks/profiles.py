@@ -8,12 +8,12 @@ import numpy as np
 from ...features.arrays import Flags, Floats, Ints, owners
 from ...features.ids import MISSING
 from ...features.samples import Fields, Samples
+from ...features.section import HOUR_MS
 from ...features.spec import FeatureSpec, Group
 from ...features.times import local_times
 from ...models.records import Record
 
 Histogram = dict[int, int]
-_HOUR_MS = 3_600_000
 _CATEGORY_BINS = 64
 
 
@@ -42,6 +42,8 @@ class Profile(Record):
     numbers: dict[str, Histogram] = {}
     """Four bins for each doubling, in order."""
     labels: dict[str, LabelCounts] = {}
+    actions: dict[str, int] = {}
+    """The rows of `events`, by action."""
 
 
 def total(profiles: Iterable[Profile]) -> Profile:
@@ -58,7 +60,7 @@ def _added(left: Any, right: Any) -> Any:
 
 
 def hours_of(times: Ints, zone: str) -> Histogram:
-    return _histogram(local_times(times, zone) // _HOUR_MS % 24)
+    return _histogram(local_times(times, zone) // HOUR_MS % 24)
 
 
 def profile_samples(spec: FeatureSpec, samples: Samples) -> Profile:

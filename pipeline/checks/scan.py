@@ -21,7 +21,7 @@ from .suites import Breach, Rule, validate
 TASK_VALUES = 16_000_000
 """Rows times columns in one task. Each worker spends seconds importing Great Expectations, so
 small data stays in one task."""
-_REVISION = 1
+_REVISION = 2
 """Raise it when profiles or generated rules change their meaning."""
 
 

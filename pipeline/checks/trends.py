@@ -73,6 +73,21 @@ def trends(
             yield measure
 
 
+def during(
+    events: Mapping[dt.date, Profile], shown: Mapping[dt.date, Profile]
+) -> dict[dt.date, Profile]:
+    """Only the days and hours that have impressions: delayed events trickle in after they end."""
+    return {
+        date: day.model_copy(
+            update={
+                "hours": {at: rows for at, rows in day.hours.items() if at in shown[date].hours}
+            }
+        )
+        for date, day in events.items()
+        if date in shown
+    }
+
+
 def _measures(
     table: str,
     day: _Day,

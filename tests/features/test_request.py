@@ -69,11 +69,12 @@ def test_null_absent_and_zero_context_values_stay_apart() -> None:
     assert (zero.candidate.numeric[0, 0], zero.candidate.categorical[0, 1]) == (0, hash_id("0"))
 
 
-def test_a_train_only_feature_and_its_crosses_take_the_fixed_value() -> None:
+@pytest.mark.parametrize(("fixed", "logged"), [(1, 1), (1.0, 1), (False, "False")])
+def test_a_train_only_feature_and_its_crosses_take_the_fixed_value(fixed, logged) -> None:
     spec = spec_of(
-        context={"train_only": {"position": 1}}, id_crosses=[["position", "item_id", "user_id"]]
+        context={"train_only": {"position": fixed}}, id_crosses=[["position", "item_id", "user_id"]]
     )
-    first, ninth = ask(spec, [], position=1), ask(spec, [], position=9)
+    first, ninth = ask(spec, [], position=logged), ask(spec, [], position=9)
     assert first.candidate.categorical[0, -1] != ninth.candidate.categorical[0, -1]
     served = with_serving_values(spec, ninth)
     assert served.candidate.categorical.tolist() == first.candidate.categorical.tolist()

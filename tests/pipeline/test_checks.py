@@ -48,6 +48,28 @@ def test_partial_and_missing_days_pass(logs):
     }
 
 
+@pytest.mark.parametrize("last_hour", [3, 24])
+def test_events_that_trickle_in_after_the_last_impression_pass(logs, last_hour):
+    late = pl.read_parquet(logs.path("events", 5)).gather_every(25)
+    late = late.with_columns(pl.col("ts") + 86_400_000)
+    logs.edit("impressions", lambda rows: rows.filter(last_hour > HOUR), day=6)
+    logs.edit("events", lambda rows: rows.filter(last_hour > HOUR), day=6)
+    late = late.with_columns(pl.col("ts") + 86_400_000 * (last_hour == 24))
+    late.write_parquet(logs.path("events", 6).with_name("late.parquet"))
+    assert logs.check()[0].findings == ()
+
+
+@pytest.mark.parametrize(("written", "logged"), [("ORDER", "order"), ("clik", "click")])
+def test_a_misspelt_action_is_refused_with_the_logged_one(logs, written, logged):
+    with pytest.raises(Refused, match=f'action name: events, "{written}": .* have "{logged}"'):
+        logs.check(f"labels.{logged}.action={written}")
+
+
+def test_an_action_that_has_not_happened_yet_passes(logs):
+    assert logs.check("labels.share={action: share}")[0].passed
+    assert logs.check("labels.order.action=Order", "checks.allow_absent=[Order]")[0].passed
+
+
 def test_every_kind_of_feature_and_label_passes(logs):
     for day, date in enumerate(logs.simulation.days):
         more = {
@@ -176,12 +198,15 @@ def test_a_file_of_rejected_rows_is_not_hidden_by_good_files(logs):
         logs.check()
     remedy = f'accept_files: ["impressions/{BAD_DAY}.parquet"]'
     assert remedy in str(refusal.value)
+    assert 'add `anonymous: [""]` to `sources.impressions`' in str(refusal.value)
     logs.check("checks." + remedy.replace(": ", "="))
     with pytest.raises(Refused, match="8 of"):
         logs.check("checks.max_rejected=0")
 
 
-def test_ids_that_do_not_join_are_refused(logs):
+@pytest.mark.parametrize("impressions", [300, 14_000])
+def test_ids_that_do_not_join_are_refused(tmp_path, impressions):
+    logs = Checked(simulate(tmp_path, impressions=impressions, days=7))
     logs.edit("users", lambda rows: rows.with_columns(pl.col("user_id").str.to_uppercase()))
     with pytest.raises(Refused, match=r"join coverage: users: 0.0%(?s:.*)sources.users.key"):
         logs.check()
@@ -193,10 +218,8 @@ def test_a_third_of_the_users_is_coverage_enough(logs):
 
 
 def test_a_main_label_that_never_happens_is_refused(logs):
-    for day in range(7):
-        logs.edit("events", lambda rows: rows.with_columns(pl.col("type").str.to_uppercase()), day)
     with pytest.raises(Refused, match=r'both classes: samples, "click": all .* are 0'):
-        logs.check()
+        logs.check("labels.click.action=tap")
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,27 @@ def test_an_item_column_leaks_only_if_the_id_does_not_explain_it(tmp_path, item)
             check(tmp_path, rows, {}, **more)
 
 
+@pytest.mark.parametrize(("items", "ids"), [(50, ["item"]), (10, [])], ids=["few rows", "no id"])
+def test_a_category_that_decides_the_label_is_a_trait_of_its_items(tmp_path, items, ids):
+    rows = impressions(100).with_columns(item=pl.col("row") % items, click=pl.col("row") % 2)
+    rows.select("item", kind="click").unique().write_parquet(tmp_path / "items.parquet")
+    more = {
+        "sources": {"items": {"path": "items.parquet", "key": "item"}},
+        "features": {"item": {"categorical": [*ids, "kind"]}},
+    }
+    assert check(tmp_path, rows, {}, **more).findings == ()
+
+
+def test_a_train_only_position_may_rule_a_click_out(tmp_path):
+    position = pl.col("row") % 10
+    rows = impressions(10_000).with_columns(
+        position=position, click=pl.col("click") * (position < 2)
+    )
+    assert check(tmp_path, rows, {"train_only": {"position": 0}}).findings == ()
+    with pytest.raises(Refused, match='"position"'):
+        check(tmp_path, rows, {"categorical": ["position"]})
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_auc_is_that_of_scoring_each_half_by_the_other(seed):
     random = np.random.default_rng(seed)
