@@ -21,8 +21,8 @@ from ..tables import CleanTables
 from .table import SampleTable
 from .vocabulary import Vocabulary
 
-ROWS = 8192
-"""The most rows at a time: every row repeats its history."""
+ROWS, TOKENS = 8192, 1 << 22
+"""The most rows and history tokens at a time: every row repeats its history."""
 
 
 def readable_schema(spec: FeatureSpec) -> pa.Schema:
@@ -101,10 +101,11 @@ def _unit_rows(
     draft, ids = packing.unpack(spec, block), packing.row_ids(spec, block)
     samples = expand(spec, draft)
     sample = owners(samples.candidate_offsets)
-    for start in range(0, samples.candidates, ROWS):
-        rows = np.arange(start, min(start + ROWS, samples.candidates))
+    step = min(ROWS, TOKENS // int(samples.visible.max(initial=1)))
+    for start in range(0, samples.candidates, step):
+        rows = np.arange(start, min(start + step, samples.candidates))
         columns = {
-            name: ids[name][start : start + ROWS] for name in ("user", "item", "request", "time")
+            name: ids[name][start : start + step] for name in ("user", "item", "request", "time")
         }
         for origin, group in (("user", spec.user), ("item", spec.item)):
             columns |= {each.name: columns[origin] for each in group.categorical if not each.column}

@@ -5,15 +5,16 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from rankline.features.errors import Refused, UsageError
-from rankline.features.fields import posted_fields
+from rankline.features.fields import posted_fields, split_tags
 from rankline.features.ids import MISSING, hash_ids
 from rankline.features.request import Timeline, request_samples
 from rankline.features.statistics import ItemStatistics
 from rankline.features.times import day_of
-from rankline.pipeline.samples import plan
+from rankline.pipeline.samples import plan, readable
 from rankline.pipeline.timelines import daily_counts, integers, load_versions, read_actions
 from tests.features.reference import Reference
 
@@ -185,6 +186,52 @@ def test_tags_vectors_crosses_and_user_versions(tmp_path: Path) -> None:
         ["Rome", None, [], None, [], "Rome|"],
     ]
     assert len(everything(logs.build())) == 2
+
+
+def test_null_empty_and_all_null_tag_lists_are_no_tags(tmp_path: Path) -> None:
+    features = {"context": {"tags": {"words": "|"}}}
+    logs = Logs(tmp_path, {"sources": {"impressions": ROLES}, "labels": LIKE, "features": features})
+    lists = [None, [], [None], ["a", None, "b"]]
+    rows = [shown(NOON + at, liked=0, words=each) for at, each in enumerate(lists)]
+    found = logs.write("impressions", rows).rows()
+    assert [row["words"] for row in found] == [[], [], [], ["a", "b"]]
+
+
+def test_tags_of_a_sliced_chunked_column_keep_their_rows() -> None:
+    texts = pa.chunked_array([["x|y|z", "a|b"], [None, "c|d|e", "x"]])[1:4]
+    offsets, tags = split_tags(texts, "|")
+    assert (offsets.tolist(), tags.to_pylist()) == ([0, 2, 2, 5], list("abcde"))
+
+
+def test_a_click_logged_before_its_impression_and_sent_again_counts_once(tmp_path: Path) -> None:
+    sources = {"impressions": ROLES, "events": EVENTS | {"unique": ["id"]}}
+    logs = Logs(tmp_path, {"sources": sources, "labels": CLICK})
+    click = shown(NOON + 1, type="click", id="e1")
+    logs.write("events", [click, shown(NOON + 2 * HOUR, user="v", type="click", id="e2")])
+    assert logs.write("impressions", [shown(NOON + HOUR, "b")]).rows()[0]["history"] == ["a"]
+    logs.write("impressions", [shown(NOON)], "late").write("events", [click], "again")
+    found = [(row["click"], row["history"], row["click_by_user_7d"]) for row in logs.rows()]
+    assert found == [(1, [], 0), (0, ["a"], 1)]
+
+
+def test_a_click_100_ns_after_its_impression_is_its_label_and_not_its_past(tmp_path: Path) -> None:
+    sources = {"impressions": ROLES, "events": EVENTS}
+    logs = Logs(tmp_path, {"sources": sources, "labels": CLICK})
+    times = [NOON * 10**6 + 900_100, (NOON + HOUR) * 10**6]
+    logs.write("events", [shown(time, type="click") for time in times])
+    [row] = logs.write("impressions", [shown(NOON * 10**6 + 900_000)]).rows()
+    assert (row["time"], row["click"], row["history"], row["click_by_item_1h"]) == (NOON, 1, [], 0)
+
+
+def test_long_histories_are_written_a_few_rows_at_a_time(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    logs = Logs(tmp_path, {"sources": {"impressions": ROLES}, "labels": LIKE})
+    whole = logs.write("impressions", [shown(NOON + n * HOUR, liked=1) for n in range(40)]).rows()
+    monkeypatch.setattr(readable, "TOKENS", 100)
+    parts = readable.readable_rows(logs.build(), logs.tables)
+    assert max(len(part["history"].combine_chunks().flatten()) for part in parts) <= 100
+    assert logs.rows() == whole
 
 
 def test_anonymous_rows_are_never_one_person(tmp_path: Path) -> None:
