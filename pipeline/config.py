@@ -114,6 +114,15 @@ class Sources(Section):
                     raise ValueError(f"sources.{name} needs sources.impressions.{key}")
         return self
 
+    @model_validator(mode="after")
+    def _logs_share_anonymous_values(self) -> Self:
+        # A guest who is nobody in one log and a user in the other would never be credited a click.
+        if self.events is not None:
+            values = tuple(dict.fromkeys(self.impressions.anonymous + self.events.anonymous))
+            for name, log in (("impressions", self.impressions), ("events", self.events)):
+                object.__setattr__(self, name, log.model_copy(update={"anonymous": values}))
+        return self
+
     def named(self) -> dict[str, Log | Entities]:
         """The sources that are set, by the name of their table."""
         return {name: source for name, source in self if source is not None}

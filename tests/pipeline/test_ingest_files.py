@@ -316,6 +316,17 @@ def test_rows_without_a_user_never_become_one_person(tmp_path):
     assert (len(people), len(set(people))) == (5, 4)
 
 
+def test_a_guest_is_the_same_nobody_in_both_logs(tmp_path):
+    logs = Logs(tmp_path)
+    logs.impressions["request"] = "request"
+    logs.sources["events"] = logs.impressions | {"path": "events.csv", "action": "type"}
+    logs.impressions["anonymous"] = ["guest"]
+    logs.write("logs/a.csv", [row("guest", request="r")])
+    logs.write("events.csv", [row("guest", request="r", type="order")])
+    logs.ingest()
+    assert logs.rows("user", "user_hash") == logs.rows("user", "user_hash", table="events")
+
+
 def test_a_row_never_arrives_before_it_happens(tmp_path):
     logs = Logs(tmp_path)
     logs.impressions["arrival"] = "logged"
