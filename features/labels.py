@@ -70,7 +70,10 @@ def _column_label(label: Label, size: int, read: Reader) -> Floats:
         wanted = pa.array([text_of(value) for value in label.among], pa.string())
         positive = pc.if_else(pc.is_valid(values), pc.is_in(values, wanted), None)
     elif label.at_least is not None:
-        positive = pc.greater_equal(values, label.at_least)
+        # A float32 column holds 0.7 as a little less.
+        least = label.at_least
+        least = least if least.is_integer() else min(least, float(np.float32(least)))
+        positive = pc.greater_equal(values, least)
     else:
         positive = pc.greater(values, 0)
     return numbers(positive.cast(pa.float32()))
@@ -110,7 +113,10 @@ def all_labels(
             eligible = condition == 1
         if label.column:
             value = np.where(eligible, columns[name], np.float32(0))
-            known = (columns[name] == 0) | (settled & ~np.isnan(value))
+            known = settled & ~np.isnan(value)
+            # While events are awaited, knowing the 0s alone would bias the label.
+            if label.given in columns:
+                known |= columns[name] == 0
         elif label.action and events:
             value = _credit(label, shown, touched[eligible[touched]], events, spec.requests)
             known = settled & _covered(

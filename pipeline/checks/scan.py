@@ -1,7 +1,6 @@
 """Runs the row suites on workers, over the days that have not been through them yet."""
 
 import datetime as dt
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from ...features.progress import Progress
 from ...features.times import NO_DAY
 from ...models.records import Record
 from ...models.storage import Folder
+from ..samples import plan
 from ..tasks import TaskRunner
 from .profiles import Profile, total
 from .results import Finding, Stage
@@ -79,7 +79,7 @@ class _Task:
 
 
 def digest(*things: object) -> str:
-    return hashlib.sha256(repr((_REVISION, things)).encode()).hexdigest()[:16]
+    return plan.digest(_REVISION, things)
 
 
 def stored_profiles(workspace: Folder, stage: Stage) -> dict[str, dict[dt.date, Profile]]:

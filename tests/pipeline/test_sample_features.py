@@ -157,6 +157,24 @@ def test_every_kind_of_label_and_weights(tmp_path: Path) -> None:
         logs.write("impressions", [rows[0] | {"w": -1.0}], "bad").build()
 
 
+def test_a_threshold_is_reached_in_float32_too(tmp_path: Path) -> None:
+    labels = {"long": {"column": "share", "at_least": 0.7}}
+    logs = Logs(tmp_path, {"sources": {"impressions": ROLES}, "labels": labels})
+    shares = [0.7, np.float32(0.7).item(), 0.6999]
+    logs.write("impressions", [shown(NOON + at, share=each) for at, each in enumerate(shares)])
+    assert [row["long"] for row in logs.rows()] == [1, 1, 0]
+
+
+def test_a_column_label_waits_for_its_given_action_whatever_its_value(tmp_path: Path) -> None:
+    labels = CLICK | {"like": {"column": "liked", "given": "click"}}
+    logs = Logs(tmp_path, {"sources": {"impressions": ROLES, "events": EVENTS}, "labels": labels})
+    logs.write("impressions", [shown(NOON, "a", liked=1), shown(NOON + 1, "b", liked=0)])
+    logs.write("events", [shown(NOON + MINUTE, type="click")])
+    assert [row["like"] for row in logs.rows()] == [None, None]
+    logs.write("events", [shown(NOON + HOUR, "c", type="click")], "later")
+    assert [row["like"] for row in logs.rows()] == [1, 0]
+
+
 def test_a_column_label_named_like_a_logged_action_is_refused(tmp_path: Path) -> None:
     logs = Logs(tmp_path, {"sources": {"impressions": ROLES, "events": EVENTS}, "labels": LIKE})
     logs.write("impressions", [shown(NOON, liked=1)]).write("events", [shown(NOON, type="like")])
