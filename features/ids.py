@@ -41,8 +41,9 @@ def hash_ids(texts: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> Ints:
     if isinstance(texts, pa.ChunkedArray):
         return np.concatenate([np.zeros(0, np.int64), *map(hash_ids, texts.chunks)])
     if isinstance(texts, pa.DictionaryArray):
-        known = np.append(hash_ids(texts.dictionary), MISSING)
-        return known.take(pc.fill_null(texts.indices.cast(pa.int64()), -1).to_numpy())
+        known: Ints = np.append(hash_ids(texts.dictionary), MISSING)
+        places: Ints = pc.fill_null(texts.indices.cast(pa.int64()), -1).to_numpy()
+        return known[places]
     if isinstance(texts, pa.Array):
         strings = texts.cast(pa.large_string())
     else:

@@ -29,7 +29,7 @@ for _tag, _pattern in {
     "float": r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|-?[0-9]+[eE]-[0-9]+",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None
     )
 
@@ -125,7 +125,7 @@ def _lines(path: Path, node: yaml.Node | None, key: Key) -> Iterator[tuple[Key, 
 def _override(content: dict[str, Any], assignment: str) -> Key:
     name, value = parse_assignment(assignment, "--set")
     parts = name.split(".")
-    key: list[str | int] = []
+    key: list[Any] = []
     node: Any = content
     try:
         for part in parts:

@@ -116,9 +116,8 @@ def _hashes(spec: FeatureSpec) -> list[int]:
 def _keys(spec: FeatureSpec, catalog: Versions, counter: Counter, items: Ints, at: Ints) -> Ints:
     if counter.column is None:
         return items
-    return catalog.fields.categorical[
-        catalog.rows(items, at), spec.catalog_position(counter.column)
-    ]
+    values = catalog.fields.categorical[:, spec.catalog_position(counter.column)]
+    return values[catalog.rows(items, at)]
 
 
 def _ordered(actions: pa.Table) -> pa.Table:
