@@ -47,24 +47,25 @@ def ingest(
     """
     head = Head.of(workspace)
     earlier = {**head.retired, **head.versions}
-    horizon = head.horizon
+    horizon, effective = head.horizon, ALWAYS
     updates: dict[str, Update] = {}
     targets: dict[str, Target] = {}
     for index, (name, source) in enumerate(sources.named().items()):
         ledger = Ledger.of(workspace, name, earlier[name]) if name in earlier else None
         reading = plan_reading(name, source, spec, ledger.reading if ledger else None)
         target = targets[name] = Target(workspace, reading, task_bytes)
-        # Logs without time have no "later" for a change to wait for.
-        effective = day_end(horizon, spec.timezone) if horizon and spec.timed else ALWAYS
         shown = _showing(run, progress, name, index, len(sources.named()))
         updates[name] = update_table(
             target, ledger or Ledger(reading=reading), source.path, effective, shown
         )
-        if name == "impressions":
+        # Logs without time have no "later" for a change to wait for.
+        if name == "impressions" and spec.timed:
             last = max(
                 (day for each in updates[name].ledger.kept for day in each.days), default=NO_DAY
             )
-            horizon = max(horizon or NO_DAY, date or last) if spec.timed else horizon
+            # No samples lie past the logs, so a mistyped date holds up no later run's changes.
+            horizon = max(horizon or NO_DAY, min(date or last, last))
+            effective = day_end(max(horizon, date or last), spec.timezone)
 
     ledgers: Mapping[str, Ledger] = {name: update.ledger for name, update in updates.items()}
     versions = commit_ledgers(workspace, head, ledgers, horizon).versions

@@ -28,7 +28,7 @@ class Head(Record):
     retired: dict[str, int] = {}
     """The last versions of tables whose source the project no longer names."""
     horizon: dt.date | None = None
-    """The latest day that any run was for. Samples up to it may exist."""
+    """The latest day of the logs that any run has reached. Samples up to it may exist."""
 
     @classmethod
     def of(cls, workspace: Folder) -> Self:

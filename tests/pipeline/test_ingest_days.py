@@ -184,6 +184,14 @@ def test_a_changed_snapshot_holds_from_the_next_day(shop):
     assert set(prices(shop)) == {*first, *changes, ("a", START + 4 * DAY, 1)}
 
 
+def test_a_run_for_a_day_far_past_the_logs_holds_up_no_later_change(shop):
+    shop.write("items.csv", [{"id": "a", "price": 1}])
+    shop.ingest(day(400))
+    shop.write("items.csv", [{"id": "a", "price": 2}])
+    shop.ingest(day(6))
+    assert prices(shop) == [("a", ALWAYS, 1), ("a", START + 7 * DAY, 2)]
+
+
 def test_timed_rows_only_add_versions(shop):
     shop.sources["items"]["time"] = "at"
     shop.write(

@@ -252,9 +252,10 @@ def test_long_histories_are_written_a_few_rows_at_a_time(
     assert logs.rows() == whole
 
 
-def test_anonymous_rows_are_never_one_person(tmp_path: Path) -> None:
-    nobody = {"anonymous": [""], "request": "r"}
-    sources = {"impressions": ROLES | nobody, "events": EVENTS | nobody}
+@pytest.mark.parametrize("named_in", ["impressions", "events"])
+def test_anonymous_rows_are_never_one_person(tmp_path: Path, named_in: str) -> None:
+    sources = {"impressions": ROLES | {"request": "r"}, "events": EVENTS | {"request": "r"}}
+    sources[named_in] |= {"anonymous": [""]}
     logs = Logs(tmp_path, {"sources": sources, "labels": CLICK})
     rows = [shown(NOON + at * MINUTE, user=None, r=r) for at, r in enumerate(["p", "q", None])]
     clicks = [shown(NOON + MINUTE + 1, user=None, r="p"), shown(NOON + HOUR, user="u", r="z")]
