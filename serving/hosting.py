@@ -1,6 +1,7 @@
 """Starts, updates and stops the app on the Ray cluster that this process has joined."""
 
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -54,8 +55,7 @@ def start(settings: Settings, host: str, port: int, digest: str | None) -> str:
         try:
             serve.run(application(settings, digest), name=APP_NAME, route_prefix="/")
         except RuntimeError as error:
-            cause = str(error).strip().splitlines()[-1].partition("Error: ")
-            raise RanklineError(f"The endpoint did not start. {cause[2] or cause[0]}") from error
+            raise RanklineError(f"The endpoint did not start. {_cause(error)}") from error
     return _answering(host, port)
 
 
@@ -90,6 +90,15 @@ def _start_serve(host: str, port: int) -> None:
         http_options={"host": host, "port": port},
         controller_options={"runtime_env": {"env_vars": variables}},
     )
+
+
+def _cause(error: RuntimeError) -> str:
+    """Ray raises only that a deployment failed. Its status holds the replica's traceback."""
+    app = serve.status().applications.get(APP_NAME)
+    messages = [each.message for each in app.deployments.values()] if app else []
+    text = "\n".join(filter(None, messages)) or str(error)
+    # A message starts after the last line of the traceback that names an exception.
+    return re.split(r"(?m)^[\w.]+(?:Error|Exception|Unavailable): ", text)[-1].strip()
 
 
 def _answering(host: str, port: int) -> str:

@@ -87,13 +87,18 @@ def application(settings: Settings, digest: str | None) -> Any:
         }
     deployment = serve.deployment(
         name="ranker",
-        ray_actor_options={"num_cpus": config.cpus or 0, "num_gpus": config.gpus},
+        ray_actor_options={
+            "num_cpus": config.cpus or 0,
+            "num_gpus": config.gpus,
+            # PyTorch's threads would otherwise spin for long, and starve each other on a busy core.
+            "runtime_env": {"env_vars": {"GOMP_SPINCOUNT": "500"}},
+        },
         # The app turns requests away itself, in JSON; Ray's limits lie behind its three queues'.
         max_ongoing_requests=4 * config.max_pending,
         max_queued_requests=config.max_pending,
         # New replicas are warm before the old ones go, and the old stay if the new fail.
         max_surge_percent=100,
-        max_constructor_retry_count=1,
+        max_constructor_retry_count=3,
         graceful_shutdown_wait_loop_s=0.2,
         logging_config={"enable_access_log": False},
         **scale,

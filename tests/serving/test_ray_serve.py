@@ -17,7 +17,9 @@ import httpx
 import psutil
 import pytest
 
+from rankline.features.errors import RanklineError
 from rankline.serving.environment import free_port
+from rankline.workflows.endpoint import serving
 from rankline.workflows.step import StepContext
 from rankline.workflows.steps import deploy
 from tests.serving.shop import MIDNIGHT, corrupt, post, rank
@@ -197,6 +199,14 @@ def test_new_settings_replace_the_replicas_with_no_failed_request(shop, hosting,
         assert loading.result() == {False, True}
     with connect(port) as client:
         until(lambda: client.get("/metrics").text.count("rankline_version_loaded{") == 2)
+
+
+@pytest.mark.slow
+def test_a_replica_that_cannot_start_says_why(shop, hosting):
+    corrupt(shop, "1")
+    cause = r"did not start\. Version 1 cannot be served: \S+weights.safetensors is damaged"
+    with pytest.raises(RanklineError, match=cause), serving(shop.project):
+        pass
 
 
 @pytest.mark.slow
