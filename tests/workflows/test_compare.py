@@ -32,7 +32,7 @@ def groups(shop, monkeypatch):
 
 
 def test_models_share_one_worker_group_and_are_ranked_beside_the_baseline(shop, groups, capsys):
-    models = ["dnn", "dcn_v2:features.history=[]", "dlrm"]
+    models = ["dnn", "dcn_v2:features.history=[]", "user_tower"]
     compare(models, as_json=True, file=shop.file)
     lines = {line["name"]: line for line in json.loads(capsys.readouterr().out)["standings"]}
     assert [len(fits) for fits in groups] == [3] and set(lines) == {*models, "historical rate"}
@@ -49,6 +49,14 @@ def test_models_share_one_worker_group_and_are_ranked_beside_the_baseline(shop, 
     compare([*models, "deepfm"], file=shop.file)
     assert [len(fits) for fits in groups] == [3, 1]
     assert capsys.readouterr().out.count("±") == 1 + 4 * 4
+
+
+@pytest.mark.slow
+def test_every_architecture_gets_a_full_line(shop, groups, capsys):
+    compare(["all"], as_json=True, file=shop.file)
+    lines = json.loads(capsys.readouterr().out)["standings"]
+    assert [len(fits) for fits in groups] == [18]
+    assert sum(bool(line["costs"] and line["costs"]["flops_per_candidate"]) for line in lines) == 18
 
 
 def test_a_search_never_reads_the_holdout_and_survives_a_trial_that_fails(shop, groups, capsys):
