@@ -40,6 +40,8 @@ class PairDots(nn.Module):
 def _picked(left_CFD: Tensor, right_CFD: Tensor, cells_P: Tensor) -> Tensor:
     if not len(cells_P):
         return left_CFD.new_zeros(len(left_CFD), 0)
+    # A view, because `torch.compile` cannot trace a function that is given one tensor twice.
+    right_CFD = right_CFD.view_as(right_CFD)
     dots_CFF: Tensor = _Dots.apply(left_CFD, right_CFD)  # type: ignore[no-untyped-call]
     return dots_CFF.flatten(1).gather(1, cells_P.expand(len(left_CFD), -1))
 

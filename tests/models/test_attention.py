@@ -125,7 +125,7 @@ def test_target_attention_equals_a_masked_softmax(samples, longest):
 def check_fused_kernel_on_the_cpu():
     from rankline.models.attention.fused import FusedKernel
 
-    # Several tiles a sample, a head width that is no power of two, and batches with nothing to read.
+    # Several tiles a sample, a head width that is no power of two, and a batch with no keys.
     for seed, samples, longest, width in ((0, 3, 150, 24), (1, 8, 5, 8), (2, 2, 0, 16)):
         prefixes = random_prefixes(seed, samples, longest)
         check_kernel(FusedKernel(prefixes, CPU), prefixes, width, torch.float32, 1e-5)

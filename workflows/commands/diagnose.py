@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Table
+from rich.table import Column, Table
 
 from ...features.errors import UsageError
 from ...models.records import Version
@@ -80,9 +80,14 @@ def _holdout(workspace: Folder, spec: "FeatureSpec", record: Version) -> Iterato
                 return
 
 
+def _table(*titles: str) -> Table:
+    """Long field names wrap: cut short, counters could not be told apart."""
+    return Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
+
+
 def _print_fields(found: "Diagnosis") -> None:
     columns = ("Field", "Rows", "Width", "Abundance", "Diversity", "Spectrum")
-    table = Table(*columns, box=None, pad_edge=False)
+    table = _table(*columns)
     for field in found.fields:
         shown = field.spectrum[:: max(1, -(-len(field.spectrum) // _SPECTRUM_BARS))]
         diverse = field.diversity is not None
@@ -100,9 +105,7 @@ def _print_fields(found: "Diagnosis") -> None:
 
 def _print_pairs(pairs: "PairMap") -> None:
     console.print("\nAbundance through the first cross layer (--json has every pair)")
-    table = Table(
-        "Field", "Lowest", "Crossed with", "Highest", "Crossed with", box=None, pad_edge=False
-    )
+    table = _table("Field", "Lowest", "Crossed with", "Highest", "Crossed with")
     for source, values in zip(pairs.sources, pairs.abundance, strict=True):
         ranked = sorted(zip(values, pairs.targets, strict=True))
         (low, worst), (high, best) = ranked[0], ranked[-1]
@@ -112,7 +115,7 @@ def _print_pairs(pairs: "PairMap") -> None:
 
 def _print_attention(attention: dict[str, float], count: int) -> None:
     console.print("\nHCNet's attention by field (FAR), on the holdout")
-    table = Table("Field", "Share", box=None, pad_edge=False)
+    table = _table("Field", "Share")
     for field, share in attention.items():
         table.add_row(field, f"{share:.1%}")
     console.print(table)
