@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...features.arrays import Flags, Ints, compiled
 from ...features.ids import scramble
+from ..allocator import return_freed_memory
 
 ROW, COUNT, SEEN = range(3)
 """The columns of `Index.entries`: the key's row or -1, its batches so far, and its latest step."""
@@ -45,6 +46,8 @@ class Index:
 
     def rebuilt(self, slots: int, dropped: Flags | None = None) -> "Index":
         """The same entries, less those in `dropped` slots. No vector moves."""
+        if slots > _BLOCK:
+            return_freed_memory()
         index = Index.empty(slots)
         for block in self.blocks():
             kept = self.keys[block] != 0

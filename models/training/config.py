@@ -10,9 +10,9 @@ from ...features.section import Duration, Section
 class EmbeddingsConfig(Section):
     """How the embedding tables learn, and which ids they keep."""
 
-    learning_rate: PositiveFloat = 0.05
+    learning_rate: PositiveFloat = 0.03
     """The step of row-wise Adagrad."""
-    caution: PositiveFloat = 0.01
+    caution: PositiveFloat = 0.001
     """Adagrad's starting sum of squared gradients. More keeps rare ids nearer the default."""
     admit_after: PositiveInt = 1
     """An id gets a vector of its own in the batch that shows it for this many times."""

@@ -11,6 +11,7 @@ import torch
 from ...features.errors import RanklineError
 from ...features.section import milliseconds
 from ...features.spec import FeatureSpec
+from ..allocator import keep_freed_memory
 from ..architectures.catalog import build_architecture
 from ..bundle import Bundle, Era, Manifest
 from ..config import ModelConfig
@@ -19,7 +20,6 @@ from ..precision import Precision, choose_device, uses_bf16
 from ..storage import Folder
 from ..tensor_files import staged
 from ..workers import Workers
-from .allocator import keep_freed_memory
 from .checkpoints import Checkpoints
 from .config import TrainConfig
 from .learner import Batch, Learner
@@ -125,7 +125,7 @@ class _Run:
         with closing(prepared):
             for step, batch, checkpoint in prepared:
                 monitor.batch_arrived()
-                rates = schedule.dense_rate(step), schedule.sparse_rate(step)
+                rates = schedule.dense_rate(step), schedule.sparse_rate
                 monitor.step_ended(learner.learn(batch, *rates, self._plan.batch_size))
                 if not schedule.reports_at(step):
                     continue

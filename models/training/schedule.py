@@ -16,7 +16,7 @@ _WARM_START_SCALE = 0.5
 _WARM_UP_SHARE, _WARM_UP_STEPS = 0.05, (10, 1000)
 _REPORTS, _MOST_STEPS_BETWEEN_REPORTS = 50, 100
 _COMPILE_REPAID_SECONDS = 900
-"""Compiling takes about a minute, and saves a tenth or so of what is left."""
+"""Compiling can take a minute, and saves only a small share of what is left."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Schedule:
 
     steps: int
     peak: float
-    sparse: float
+    sparse_rate: float
+    """Level: Adagrad slows each row by itself, and a new id must learn in the last step too."""
 
     @staticmethod
     def of(config: TrainConfig, architecture: Architecture, steps: int, warm: bool) -> "Schedule":
@@ -38,10 +39,6 @@ class Schedule:
         least, most = _WARM_UP_STEPS
         warm_up = min(max(_WARM_UP_SHARE * self.steps, least), most, self.steps / 2)
         return self.peak * min(step / warm_up, (self.steps + 1 - step) / (self.steps + 1 - warm_up))
-
-    def sparse_rate(self, step: int) -> float:
-        """Level: Adagrad slows each row by itself, and a new id must learn in the last step too."""
-        return self.sparse
 
     @property
     def report_every(self) -> int:

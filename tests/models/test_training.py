@@ -44,7 +44,7 @@ def auc(samples, scores):
 
 
 def with_items(samples, names):
-    """The same samples, showing these items in turn, and with no history."""
+    """The same samples, showing these items in turn."""
     categorical = samples.candidate.categorical.copy()
     categorical[:, 0] = np.resize([hash_id(name) for name in names], samples.candidates)
     return replace(samples, candidate=replace(samples.candidate, categorical=categorical))
@@ -97,8 +97,9 @@ def test_weights_count_and_unknown_labels_do_not(tmp_path):
 
 
 def test_down_sampled_negatives_leave_scores_calibrated(tmp_path):
-    scores = train_on(LARGE, DLRM, tmp_path, config=TrainConfig(keep_negatives=0.4)).score(UNSEEN)
-    assert summary_of(tmp_path).candidates < 0.8 * LARGE.candidates
+    samples = make_samples(SPEC.layout, 3400)  # About 10,000 rows are kept.
+    scores = train_on(samples, DLRM, tmp_path, config=TrainConfig(keep_negatives=0.4)).score(UNSEEN)
+    assert summary_of(tmp_path).candidates < 0.8 * samples.candidates
     np.testing.assert_allclose(scores.mean(axis=0), UNSEEN.labels.mean(axis=0), rtol=0.08)
 
 
