@@ -63,7 +63,7 @@ def fit_on_ray(fits: Sequence[Fit], workspace: Folder, progress: Progress = sile
     # One process less to start: the loop checkpoints by the clock, and reads no preemption notice.
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     config = fits[0].recipe.train
-    allotment = reserve(config)
+    allotment, restarts = reserve(config), _restarts(fits)
     trainer: Any = DataParallelTrainer
     # A lone CPU worker needs no process group, and then only that worker has to import PyTorch.
     if config.workers > 1 or allotment.gpu:
@@ -88,14 +88,14 @@ def fit_on_ray(fits: Sequence[Fit], workspace: Folder, progress: Progress = sile
                 worker_runtime_env={
                     "env_vars": {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", _SPINS)}
                 },
-                failure_config=ray.train.FailureConfig(max_failures=config.max_failures),
+                failure_config=ray.train.FailureConfig(max_failures=restarts),
             ),
         )
         progress(0, len(fits), "starting workers")
         try:
             _follow(job, board, len(fits), progress)
         except ray.train.TrainingFailedError as error:
-            _add_failure(error, board, len(fits), config.max_failures)
+            _add_failure(error, board, len(fits), restarts)
         return _results(board, len(fits))
 
 
@@ -105,6 +105,12 @@ def fit_here(fits: Sequence[Fit], workspace: Folder, progress: Progress = silent
         _work(fits, board, "cpu", rank=0, workers=1)
         progress(len(fits), len(fits))
         return _results(board, len(fits))
+
+
+def _restarts(fits: Sequence[Fit]) -> int:
+    """On several workers, a model that fails takes one restart to reach the next model."""
+    config = fits[0].recipe.train
+    return config.max_failures + (len(fits) - 1 if config.workers > 1 else 0)
 
 
 def _follow(job: Any, board: Folder, count: int, progress: Progress) -> None:
