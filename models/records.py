@@ -255,7 +255,7 @@ class Routing(Record):
     """The share of users that the canary serves."""
     shadow: str | None = None
     served: tuple[str, ...] = ()
-    """The kept versions that are or were champion."""
+    """The kept versions that are or were champion, and the canaries that were withdrawn."""
     pruned: tuple[str, ...] = ()
     """The versions that the last pruning took, which can no longer be given traffic."""
     reason: str = ""

@@ -130,6 +130,9 @@ class Registry:
                 self.get(version)
                 if version in old.pruned:
                     raise UsageError(f"Version {version} was pruned. Choose a newer one.")
+            if old.canary not in (None, new.canary, *new.served):
+                # A canary that was withdrawn must not be deployed when its day is run again.
+                new = new.model_copy(update={"served": (*new.served, old.canary)})
             now = dt.datetime.now(dt.UTC)
             stamp = {"sequence": old.sequence + 1, "reason": reason, "moved": now}
             new = new.model_copy(update=stamp)

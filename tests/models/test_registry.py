@@ -114,3 +114,12 @@ def test_a_record_of_another_format_is_refused(registry):
     registry.folder.write("records/1.json", content)
     with pytest.raises(RanklineError, match="format 2"):
         registry.versions()
+
+
+def test_a_withdrawn_canary_counts_as_served_so_that_its_day_does_not_deploy_it(registry):
+    add(registry, 3)
+    registry.promote("1")
+    registry.set_canary("2", 0.1)
+    assert registry.set_canary("2", 0.5).served == ("1",)
+    registry.set_canary("3", 0.1)
+    assert registry.set_canary(None).served == ("1", "2", "3")
