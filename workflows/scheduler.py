@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from croniter import croniter
+from obstore.exceptions import BaseError as StorageError
 
+from .failures import explained
 from .project import Project
-from .runs import RunRecord, Runs
-from .terminal import console
+from .runs import Runs, StepRecord
+from .terminal import console, errors
 
 _DAY = dt.timedelta(days=1)
 _REFUSED = 3
@@ -40,13 +42,18 @@ class Scheduler:
 
     def forever(self) -> None:
         while True:
-            failed = self.catch_up() not in (0, _REFUSED)
+            try:
+                failed = self.catch_up() not in (0, _REFUSED)
+                idle = failed or not self.due()
+            except (OSError, StorageError) as error:
+                errors.print(str(explained(error)))
+                failed = idle = True
             now = self.clock.now()
             if failed:
                 wake = now + dt.timedelta(seconds=max(self.settle, 60))
             else:
                 wake = self._next(now + dt.timedelta(seconds=1))
-            if failed or not self.due():
+            if idle:
                 console.print(f"Next run at {wake.astimezone(self._zone):%Y-%m-%d %H:%M %Z}.")
                 # In short naps, because a laptop's suspension stops a long one's count.
                 while (left := (wake - self.clock.now()).total_seconds()) > 0:
@@ -88,26 +95,34 @@ class Scheduler:
         for run in Runs(self.project.folder).all():
             answered = run.state in ("done", "refused") and run.until is None
             if answered and run.workflow == self.workflow and run.date:
-                yield dt.date.fromisoformat(run.date)
+                day = dt.date.fromisoformat(run.date)
+                # A run by hand that began before the day's end saw only a part of it.
+                if dt.datetime.fromisoformat(run.started) >= self._end(day):
+                    yield day
 
     def _await_logs(self, day: dt.date) -> int:
         """Ingests until the day's logs are complete or patience ends; returns ingest's status."""
         deadline = self._next(self._end(day)) + dt.timedelta(seconds=self.patience)
-        before: RunRecord | None = None
+        looked = False
         while self.clock.now() < deadline:
             if status := self.run(None, "ingest"):
-                return status
-            after = Runs(self.project.folder).latest()
-            assert after is not None
-            ends: Mapping[str, int | None] = after.steps[-1].outputs["ends"]
+                # Only the day's own run can record a refusal, which then lets later days go on.
+                return 0 if status == _REFUSED else status
+            ingest = self._last_ingest()
+            ends: Mapping[str, int | None] = ingest.outputs["ends"]
             logs = ["impressions", *(["events"] if self.project.sources.events else [])]
             reached = min(ends.get(source) or 0 for source in logs) / 1000
-            quiet = before is not None and after.steps[-1].state == "skipped"
+            quiet = looked and ingest.state == "skipped"
             if reached >= self._end(day - _DAY if quiet else day).timestamp():
                 break
             console.print(f"Waiting for the logs of {day} to be complete.")
             self.clock.sleep(
                 min(self.settle, max((deadline - self.clock.now()).total_seconds(), 0))
             )
-            before = after
+            looked = True
         return 0
+
+    def _last_ingest(self) -> StepRecord:
+        """Another run may have begun since the scheduler's own."""
+        runs = reversed(Runs(self.project.folder).all())
+        return next(step for run in runs for step in run.steps if "ends" in step.outputs)

@@ -1,4 +1,5 @@
 import datetime as dt
+from dataclasses import replace
 
 import pytest
 
@@ -94,3 +95,46 @@ def test_a_day_waits_for_its_logs(tmp_path, arrives, reaches, runs):
     world.logs_end = lambda: at(f"{reaches if world.time >= arrival else '2026-03-08T23:59'}+08:00")
     world.scheduler.catch_up()
     assert world.ran == [("2026-03-09", at(f"2026-03-10T{runs}+08:00"))]
+
+
+def test_a_run_by_hand_on_half_a_day_does_not_stand_for_that_day(tmp_path):
+    world = World(tmp_path, "2026-03-10T04:00+08:00")
+    world.run(dt.date(2026, 3, 8), None)
+    runs = Runs(world.project.folder)
+    for date in (dt.date(2026, 3, 9), dt.date(2062, 3, 9)):
+        runs.save(replace(runs.begin("daily", date), state="done", started="2026-03-09T04:00Z"))
+    assert world.scheduler.due() == [dt.date(2026, 3, 9)]
+
+
+def test_a_refused_ingest_is_recorded_for_its_day_and_not_tried_without_pause(tmp_path):
+    world = World(tmp_path, "2026-03-10T03:00+08:00")
+    world.statuses = {"None": 3, "2026-03-09": 3}
+    assert world.scheduler.catch_up() == 3
+    assert world.scheduler.due() == []
+
+
+def test_a_run_that_was_waiting_for_the_lock_does_not_upset_the_scheduler(tmp_path):
+    world = World(tmp_path, "2026-03-10T03:00+08:00")
+
+    def overlapped(day, until):
+        status = world.run(day, until)
+        Runs(world.project.folder).begin("score", None)
+        return status
+
+    assert replace(world.scheduler, run=overlapped).catch_up() == 0
+    assert [day for day, _ in world.ran] == ["2026-03-09"]
+
+
+def test_the_scheduler_outlasts_a_workspace_that_cannot_be_read(tmp_path, monkeypatch):
+    world, read = World(tmp_path, "2026-03-10T03:00+08:00"), Runs.all
+    world.stop, back = at("2026-03-10T12:00+08:00"), at("2026-03-10T03:15+08:00")
+
+    def flaky(runs):
+        if world.time < back:
+            raise OSError("Stale file handle")
+        return read(runs)
+
+    monkeypatch.setattr(Runs, "all", flaky)
+    with pytest.raises(Stop):
+        world.scheduler.forever()
+    assert world.ran == [("2026-03-09", at("2026-03-10T03:20+08:00"))]
