@@ -1,6 +1,7 @@
 """Finds and calls what a step `uses`: a built-in action or a function in the user's file."""
 
 import ast
+import datetime as dt
 import hashlib
 import importlib
 import json
@@ -9,6 +10,7 @@ import runpy
 import traceback
 from dataclasses import asdict, replace
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from ..features.errors import RanklineError, UsageError
 from . import steps
@@ -72,7 +74,11 @@ def _locate(action: str, directory: Path) -> tuple[Path, str]:
 
 def _remembered(action: str, context: StepContext) -> StepResult:
     source = _locate(action, context.project.directory)[0].read_bytes()
-    inputs = [action, context.project.fingerprint(), context.date, context.options, context.outputs]
+    date = context.date
+    if date is None and "tables" not in context.outputs:
+        # Nothing else tells tonight's run from last night's, as for a step that fetches the logs.
+        date = dt.datetime.now(ZoneInfo(context.project.timezone)).date()
+    inputs = [action, context.project.fingerprint(), date, context.options, context.outputs]
     described = json.dumps(inputs, sort_keys=True, default=str).encode()
     name = f"v1-{hashlib.sha256(source + described).hexdigest()}.json"
     folder = context.project.folder / "finished_steps"

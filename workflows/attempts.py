@@ -69,9 +69,8 @@ def _in_own_process(
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=(runner,), daemon=True).start()
-    if address:
-        os.environ["RAY_ADDRESS"] = address
-    with ray_session() if address and needs_ray(step) else contextlib.nullcontext():
+    # Not through RAY_ADDRESS, which would tell `deploy` that a local Ray is a lasting cluster.
+    with ray_session(address=address) if address and needs_ray(step) else contextlib.nullcontext():
         runner.send(None)
         runner.send(_caught(step, context))
 

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import warnings
@@ -13,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..features.errors import RanklineError
+from ..features.errors import RanklineError, UsageError
 from .reach import check_lasting, check_shared
 from .terminal import errors, verbose
 
@@ -38,6 +39,7 @@ _TUNING = {
     "RAY_idle_worker_killing_time_threshold_ms": "60000",
     "RAY_worker_niceness": "0",
 }
+_CONNECT_SECONDS = 5
 
 
 def prepare_environment() -> None:
@@ -54,7 +56,7 @@ def _set_defaults(variables: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def ray_session(cpus: int | None = None) -> Iterator[None]:
+def ray_session(cpus: int | None = None, address: str | None = None) -> Iterator[None]:
     """Has Ray up inside the block. A Ray that this call started is gone after it."""
     if ray_address():
         yield
@@ -62,7 +64,7 @@ def ray_session(cpus: int | None = None) -> Iterator[None]:
     prepare_environment()
     on_termination = signal.getsignal(signal.SIGTERM)
     with _quiet(), ExitStack() as stack:
-        if address := os.environ.get("RAY_ADDRESS"):
+        if address := address or os.environ.get("RAY_ADDRESS"):
             stack.callback(_shut_down)
             _join(address)
         else:
@@ -95,15 +97,33 @@ def _logging() -> dict[str, object]:
 
 
 def _join(address: str) -> None:
+    if "://" in address:
+        raise UsageError(
+            f"RAY_ADDRESS is {address}, but Rankline must run on one of the cluster's nodes. "
+            "There, set it to auto or to the head's HOST:6379. "
+            "From elsewhere, use `ray job submit -- rankline ...`."
+        )
+    try:
+        # Ray itself goes on trying for minutes.
+        host, _, port = address.rpartition(":")
+        if host:
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise _not_joined(address, error) from None
+
     import ray
 
     try:
         ray.init(address=address, **_logging())
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise RanklineError(
-            f"Cannot join the Ray cluster at {address}: {error}\n"
-            "Check RAY_ADDRESS and RAY_AUTH_TOKEN, or unset RAY_ADDRESS to use a local Ray."
-        ) from None
+        raise _not_joined(address, error) from None
+
+
+def _not_joined(address: str, error: Exception) -> RanklineError:
+    return RanklineError(
+        f"Cannot join the Ray cluster at {address}: {error}\n"
+        "Check RAY_ADDRESS and RAY_AUTH_TOKEN, or unset RAY_ADDRESS to use a local Ray."
+    )
 
 
 def _shut_down() -> None:

@@ -11,7 +11,13 @@ _REMEDIES = {
     errno.EACCES: "Give this user access, or choose another path.",
     errno.EROFS: "Choose a path that can be written.",
     errno.ENOTDIR: "Choose a path whose parents are folders.",
+    errno.EISDIR: "Name a file, not a folder.",
+    errno.EEXIST: "A file is where a folder must go. Move it, or choose another path.",
 }
+_S3_REMEDY = (
+    "Check that the bucket exists and its server is up, and check AWS_ENDPOINT_URL, AWS_REGION, "
+    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Finished work is kept."
+)
 
 
 def explained(error: BaseException) -> RanklineError:
@@ -28,6 +34,9 @@ def explained(error: BaseException) -> RanklineError:
         # Arrow, Delta and SQLite each wrap the system's message in an error of their own.
         if os.strerror(number) in str(cause):
             return RanklineError(f"{str(cause).splitlines()[0]}\n{remedy}")
+    # The first is how obstore and Delta name S3, and the second how Arrow does.
+    if "S3 error" in str(cause) or "AWS Error" in str(cause):
+        return RanklineError(f"{str(cause).splitlines()[0]}\n{_S3_REMEDY}")
     return RanklineError(
         f"{type(cause).__name__}: {cause}\nRun `rankline --verbose ...` for the traceback."
     )

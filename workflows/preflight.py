@@ -15,25 +15,25 @@ from ..pipeline.ingest.listing import list_files
 from ..pipeline.ingest.schema import plan_reading
 from ..pipeline.preflight.estimates import estimate
 from ..pipeline.preflight.review import Finding, label_means, review
-from ..pipeline.preflight.sample import Sample, take_sample
+from ..pipeline.preflight.sample import VALUES, Sample, take_sample
 from ..pipeline.training.resources import allot
 from .project import Project
 from .workflow import load_workflow
 
 
-def sample_sources(project: Project) -> dict[str, Sample]:
+def sample_sources(project: Project, values: int = VALUES) -> dict[str, Sample]:
     samples, spec = {}, project.spec()
     for name, source in project.sources.named().items():
         reading = plan_reading(name, source, spec)
         if not (files := list_files(source.path, project.folder).files):
             raise no_files(reading, source.path)
-        samples[name] = take_sample(reading, files)
+        samples[name] = take_sample(reading, files, values)
     return samples
 
 
 def findings(project: Project, samples: Mapping[str, Sample]) -> list[Finding]:
     found = review(project.spec(), project.checks, samples)
-    return [*found, *_holdout(project, samples["impressions"]), *_workers(project)]
+    return [*found, *_holdout(project, samples["impressions"]), *worker_findings(project)]
 
 
 def plan_lines(project: Project, samples: Mapping[str, Sample]) -> Iterator[str]:
@@ -89,7 +89,7 @@ def _holdout(project: Project, shown: Sample) -> Iterator[Finding]:
             )
 
 
-def _workers(project: Project) -> Iterator[Finding]:
+def worker_findings(project: Project) -> Iterator[Finding]:
     cpus = os.cpu_count() or 1
     if "RAY_ADDRESS" not in os.environ and not allot(project.train, False, [{"CPU": cpus}]):
         yield Finding(

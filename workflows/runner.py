@@ -12,12 +12,13 @@ from typing import Any
 from ..features.errors import RanklineError, Refused
 from .actions import check_action, needs_ray
 from .attempts import attempt
-from .cluster import project_session
+from .cluster import project_session, ray_address
 from .expressions import evaluate, fill
 from .failures import explained
 from .lock import exclusive
 from .project import Project
-from .runs import RunRecord, Runs, StepRecord
+from .readiness import check_ready
+from .runs import RunRecord, Runs, State, StepRecord
 from .step import StepContext, StepResult
 from .terminal import console, errors, progress_bar
 from .workflow import Workflow, load_workflow
@@ -51,8 +52,13 @@ def run_workflow(
         runs = Runs(project.folder)
         record = runs.begin(name, date, until)
         try:
+            _check_steps(project, workflow, record)
             if any(map(needs_ray, workflow.steps.values())):
                 stack.enter_context(session(project))
+            if ray_address() and any("publish" in step.uses for step in workflow.steps.values()):
+                from .endpoint import check_cluster
+
+                check_cluster(project)
             _Run(workflow, StepContext(project, date), record, runs).finish()
             record.state = "done"
         except BaseException as error:
@@ -64,6 +70,20 @@ def run_workflow(
                 _notify(url, project, record)
             runs.save(record)
     return record
+
+
+def _check_steps(project: Project, workflow: Workflow, record: RunRecord) -> None:
+    for name in workflow.order():
+        try:
+            check_ready(project, workflow, name)
+        except Exception as error:
+            record.steps.append(_stopped(name, explained(error)))
+            raise
+
+
+def _stopped(name: str, problem: RanklineError, seconds: float = 0.0) -> StepRecord:
+    state: State = "refused" if isinstance(problem, Refused) else "failed"
+    return StepRecord(name, state, seconds, summary=str(problem))
 
 
 class _Run:
@@ -112,8 +132,7 @@ class _Run:
             step = StepRecord(name, "done", seconds, outcome.rows, outcome.summary, outputs)
             return replace(step, state="skipped") if outcome.skipped else step
         self._problems[name] = outcome
-        step = StepRecord(name, "failed", seconds, summary=str(outcome))
-        return replace(step, state="refused") if isinstance(outcome, Refused) else step
+        return _stopped(name, outcome, seconds)
 
     def _obstacle(self, name: str) -> str | None:
         step = self._workflow.steps[name]

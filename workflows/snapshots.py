@@ -16,6 +16,7 @@ from ..pipeline.training.snapshot import Compute, Snapshot
 from .cluster import project_session
 from .lock import exclusive
 from .project import Project
+from .readiness import check_sources
 from .step import StepContext
 from .terminal import progress_bar
 
@@ -62,6 +63,7 @@ def ingested(project: Project, title: str, date: dt.date | None = None) -> Itera
     """For a command outside any workflow: the lock, Ray, a progress bar and up-to-date tables."""
     from .steps import ingest
 
+    check_sources(project)
     with exclusive(project.folder), project_session(project), progress_bar(title) as progress:
         outputs = ingest.run(StepContext(project, date, progress=progress)).outputs
         yield StepContext(project, date, outputs=outputs, progress=progress)

@@ -16,7 +16,7 @@ from ..ingest.raw import Piece, compression, naming_faults
 from ..ingest.schema import PAYLOAD_TYPES, Reading
 
 _FILES = 4
-_VALUES = 1_500_000
+VALUES = 1_500_000
 _MEASURED_BYTES = 4 << 20
 
 
@@ -45,10 +45,10 @@ def spread(files: Sequence[SourceFile], count: int = _FILES) -> list[SourceFile]
     return [files[place] for place in sorted(places)] if files else []
 
 
-def take_sample(reading: Reading, files: Sequence[SourceFile]) -> Sample:
+def take_sample(reading: Reading, files: Sequence[SourceFile], values: int = VALUES) -> Sample:
     """Raises what ingest would for the rows that it reads."""
     chosen = spread(files)
-    limit = _VALUES // sum(column.width for column in reading.columns) // max(len(chosen), 1)
+    limit = values // sum(column.width for column in reading.columns) // max(len(chosen), 1)
     empty = pa.schema({each.name: PAYLOAD_TYPES[each.kind] for each in reading.columns})
     parts, rejects, found = [empty.empty_table()], [], set[str]()
     whole, rows = len(chosen) == sum(file.size > 0 for file in files), 0

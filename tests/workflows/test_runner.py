@@ -4,13 +4,16 @@ import http.server
 import json
 import os
 import threading
+from unittest import mock
 
 import pytest
 
 from rankline.features.errors import RanklineError, Refused, UsageError
+from rankline.workflows import attempts
 from rankline.workflows.project import load_project
 from rankline.workflows.runner import plan, run_workflow
 from rankline.workflows.runs import Runs
+from rankline.workflows.workflow import Step
 
 from .test_project import SMALLEST
 
@@ -196,3 +199,33 @@ def test_the_built_in_workflows_are_plain_workflow_files(bench):
     assert plan(bench.project, "full-retrain").params == {"from_scratch": True}
     assert plan(bench.project, "backfill").each_day
     assert plan(bench.project, "score").order()[-1] == "predict"
+
+
+def test_a_step_that_no_logs_feed_runs_again_the_next_night(bench):
+    fetch = 'steps: {a: {uses: "s.py:note", with: {text: fetch}}}'
+    bench.run(fetch)
+
+    class Tomorrow(dt.datetime):
+        @classmethod
+        def now(cls, zone=None):
+            return super().now(zone) + dt.timedelta(1)
+
+    with mock.patch("rankline.workflows.actions.dt", datetime=Tomorrow):
+        bench.run(fetch)
+    assert bench.calls == ["fetch", "fetch"]
+
+
+def test_logs_that_a_python_step_is_to_fetch_are_not_looked_for_ahead(bench):
+    with pytest.raises(Refused):
+        bench.run('steps: {fetch: {uses: "s.py:refuse"}, ingest: {uses: ingest, needs: fetch}}')
+
+
+def test_a_time_limit_does_not_make_a_local_ray_look_like_a_cluster(bench, monkeypatch):
+    seen = []
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(attempts, "_caught", lambda *_: seen.append(os.environ.get("RAY_ADDRESS")))
+    for name in ("ray_session", "signal", "_end_with"):
+        monkeypatch.setattr(attempts, name, mock.MagicMock())
+    attempts._in_own_process(mock.Mock(), "127.0.0.1:6379", Step(uses="deploy"), None)
+    attempts.ray_session.assert_called_once_with(address="127.0.0.1:6379")
+    assert seen == [None]

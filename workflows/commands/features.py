@@ -33,10 +33,12 @@ def features(
     from ...pipeline.samples.build import build_samples
     from ...pipeline.samples.readable import write_readable
     from ...pipeline.tables import CleanTables
+    from ..readiness import check_sources
     from ..step import StepContext
     from ..steps import ingest
 
     check_writable(output)
+    check_sources(project)
     with exclusive(project.folder):
         with project_session(project), progress_bar("samples") as progress:
             ingested = ingest.run(StepContext(project, date, progress=progress))

@@ -36,8 +36,13 @@ def run(
     params = dict(parse_assignment(assignment, "--param") for assignment in param or ())
     planned = plan(project, workflow, until, params)
     days = _days(first, last or date) if planned.each_day else []
-    if not days:
-        params |= {name: str(day) for name, day in (("from", first), ("to", last)) if day}
+    for name, day in () if days else (("from", first), ("to", last)):
+        if day and name not in planned.params:
+            raise UsageError(
+                f"{workflow} takes no --{name}. Use --date for the logs up to one day, "
+                "or `rankline run backfill` for a range of days."
+            )
+        params |= {name: str(day)} if day else {}
     if dry_run:
         _describe(planned.given(params), days)
     elif not days:

@@ -14,5 +14,5 @@ def run(context: StepContext) -> StepResult:
     summary = f"{rows:,} rows in {sum(unit.samples for unit in table.units()):,} samples"
     if table.spec.timed:
         summary += f"; {len(table.rebuilt)} of {len(days)} days built"
-    outputs = {"samples": table.version, "days_built": [str(day) for day in table.rebuilt]}
+    outputs = {"samples": table.version}
     return StepResult(summary, rows, skipped=not table.rebuilt, outputs=outputs)
