@@ -111,6 +111,9 @@ def test_promotions_under_load_fail_no_request_and_a_kill_loses_no_event(shop):
             and each.laddr.ip != "::1"
         ]
         assert len(open_ports) <= 2
+        # HAProxy would fall back to the slow proxy if the replica had no HTTP port of its own.
+        (replica,) = (process for process, _ in open_ports if "Replica" in process.cmdline()[0])
+        assert any(30_000 <= each.laddr.port <= 31_000 for each in replica.net_connections())
         assert all(itertools.starmap(refuses_without_rays_token, open_ports))
 
         loads = [pool.submit(load, port, name) for name in "ab"]
