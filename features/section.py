@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from typing import Annotated
+from typing import Annotated, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic_core import PydanticUseDefault
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
@@ -22,6 +23,16 @@ class Section(BaseModel):
         serialize_by_alias=True,
         defer_build=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _empty_is_default(cls, value: object, info: ValidationInfo) -> object:
+        """YAML reads a section with nothing but comments under it as null."""
+        if value is None and not (field := cls.model_fields[str(info.field_name)]).is_required():
+            kind = get_origin(field.annotation) or field.annotation
+            if isinstance(kind, type) and issubclass(kind, Section | dict):
+                raise PydanticUseDefault
+        return value
 
     def fingerprint(self) -> str:
         """A short hash that changes when any setting does."""

@@ -76,3 +76,11 @@ def test_the_schema_describes_the_sections():
     schema = Project.model_json_schema()
     assert schema["required"] == ["sources", "labels"]
     assert "in" in schema["$defs"]["Label"]["properties"]
+
+
+def test_a_section_left_empty_means_its_defaults(write):
+    empty = "gate:\nmodel:\n  # name: dlrm\nfeatures:\n  history:\n  item:\n    tags:\n"
+    assert load_project(write(empty)).spec() == load_project(write()).spec()
+    assert load_project(write(empty)).gate == load_project(write()).gate
+    with pytest.raises(UsageError, match=r"train\.epochs"):
+        load_project(write("train: {epochs: }"))
