@@ -23,15 +23,15 @@ from .programs import BIN, call, edit, status
 
 @contextmanager
 def own_cluster(command, **options):
-    """Runs `command(directory)` with a token and a home of its own, and ends all that it starts."""
+    """Runs a command with a token, a home and a temporary folder of its own; ends all of it."""
     with private_directory() as directory:
         with private_home(directory):
             environment = {
                 name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"
             }
-        environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(directory)}
         environment["PATH"] = f"{BIN}:{environment['PATH']}"
-        process = subprocess.Popen(command(directory), env=environment, text=True, **options)
+        process = subprocess.Popen(command, env=environment, text=True, **options)
         try:
             yield process, environment
         finally:
@@ -68,18 +68,10 @@ def test_a_submitted_job_leaves_an_endpoint_behind(tmp_path):
     edit(file, model={"name": "dlrm", "size": "tiny"}, serve={"port": port})
     address = f"http://127.0.0.1:{dashboard}"
 
-    def head(directory):
-        flags = {"port": free_port(), "dashboard-port": dashboard, "temp-dir": directory}
-        flags |= {"dashboard-agent-listen-port": free_port(), "ray-client-server-port": free_port()}
-        flags |= {"min-worker-port": 0, "max-worker-port": 0}
-        return [
-            BIN / "ray",
-            "start",
-            "--head",
-            "--block",
-            *(f"--{k}={v}" for k, v in flags.items()),
-        ]
-
+    flags = {"port": free_port(), "dashboard-port": dashboard, "min-worker-port": 0}
+    flags |= {"dashboard-agent-listen-port": free_port(), "ray-client-server-port": free_port()}
+    flags |= {"max-worker-port": 0}
+    head = [BIN / "ray", "start", "--head", "--block", *(f"--{k}={v}" for k, v in flags.items())]
     with own_cluster(head, stdout=subprocess.DEVNULL) as (_, environment):
         wait_until(lambda: answers(f"{address}/api/jobs/") == 401)
 
@@ -95,10 +87,9 @@ def test_a_submitted_job_leaves_an_endpoint_behind(tmp_path):
 
 
 TWO_NODES = """
-import sys
 from ray.cluster_utils import Cluster
 
-head = {"num_cpus": 1, "temp_dir": sys.argv[1], "include_dashboard": False}
+head = {"num_cpus": 1, "include_dashboard": False}
 cluster = Cluster(initialize_head=True, head_node_args=head)
 node = cluster.add_node(num_cpus=1)
 print(cluster.address, flush=True)
@@ -120,11 +111,12 @@ def test_the_daily_workflow_passes_on_two_nodes(tmp_path, redis_url, loses_a_nod
         serve={"store": redis_url, "port": port},
     )
     with own_cluster(
-        lambda directory: [sys.executable, "-P", "-c", TWO_NODES, directory],
+        [sys.executable, "-P", "-c", TWO_NODES],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
     ) as (nodes, environment):
         environment["RAY_ADDRESS"] = nodes.stdout.readline().strip()
+        assert environment["RAY_ADDRESS"].startswith("127.0.0.1:")
         with subprocess.Popen([BIN / "rankline", "run"], cwd=tmp_path, env=environment) as run:
             try:
                 if loses_a_node:
