@@ -56,6 +56,11 @@ def field_sets(fields: list[Field], order: int, options: HCNetOptions) -> list[t
         return list(combinations(sorted(by_distinct[:leading]), order))
     if chosen is None:
         chosen = max(1, *(keys for keys in range(count + 1) if holding(keys) <= options.max_sets))
+    if chosen == ():
+        raise OptionError(
+            "model.hcnet.key_fields: an empty list keeps no cross. Name a field, or leave it out.",
+            ("model", "hcnet", "key_fields"),
+        )
     if isinstance(chosen, tuple):
         if unknown := set(chosen) - set(names):
             raise OptionError(

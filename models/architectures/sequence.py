@@ -98,8 +98,11 @@ class HistorySummary(nn.Module):
             return mask_G1MN
         # Padding gets -inf, not 0, or it would outrank real actions with negative scores.
         ranked = scores_G1MN.detach().masked_fill(~mask_G1MN, -torch.inf)
-        best = ranked.topk(self.keep, sorted=False).indices
-        return torch.zeros_like(mask_G1MN).scatter_(-1, best, True) & mask_G1MN
+        least = ranked.topk(self.keep, sorted=False).values.amin(-1, keepdim=True)
+        # Ties, which bf16 has many of, go to the latest: `topk` picks among them by the padding.
+        above = ranked > least
+        room = self.keep - above.sum(-1, keepdim=True)
+        return above | _latest(mask_G1MN & (ranked == least), room)
 
     def _latest_alike(
         self, inputs: Inputs, long: TargetAttention, candidate: int, token: int
@@ -114,9 +117,14 @@ class HistorySummary(nn.Module):
         found = []
         for (q_G1M1, k_G1N1), mask in zip(long.pairs(wanted, held), long.masks, strict=True):
             alike = mask & (q_G1M1 == k_G1N1.mT) & (q_G1M1 != MISSING)
-            later = alike.sum(-1, keepdim=True) - alike.cumsum(-1)
-            found.append(alike & (later < self.keep))
+            found.append(_latest(alike, self.keep))
         return found
+
+
+def _latest(chosen_G1MN: Tensor, count: Tensor | int) -> Tensor:
+    """The last `count` of the tokens that each candidate has chosen."""
+    later = chosen_G1MN.sum(-1, keepdim=True) - chosen_G1MN.cumsum(-1)
+    return chosen_G1MN & (later < count)
 
 
 def _category_columns(schema: Schema, name: str | None) -> tuple[int, int]:

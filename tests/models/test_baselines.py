@@ -57,6 +57,16 @@ def test_a_soft_search_keeps_the_best_scores_even_if_all_are_negative():
     np.testing.assert_array_equal(read_tokens(model, samples), scores >= third_best)
 
 
+def test_a_soft_search_breaks_ties_for_the_latest_action_whatever_the_padding():
+    model = untrained("dnn", sequence="sim", search={"keep": 3})
+    model.architecture.embedder.sequence.likeness.query.weight.data.zero_()
+    samples = model.samples(6, candidates=(2, 2), long=(1, 40), realtime=(0, 0))
+    ends = samples.history_offsets[1:][owners(samples.candidate_offsets), None]
+    own = owners(samples.candidate_offsets)[:, None] == owners(samples.history_offsets)
+    latest = own & (np.arange(len(samples.history)) >= ends - 3)
+    np.testing.assert_array_equal(read_tokens(model, samples), latest)
+
+
 def test_a_soft_search_learns_from_its_own_loss():
     model = untrained("dnn", sequence="sim", search={"keep": 2})
     output = model.architecture.train()(model.inputs(model.samples()))

@@ -65,6 +65,7 @@ def test_a_wrong_option_is_refused_with_its_place_and_the_way_out(section, keys,
     ("options", "message"),
     [
         ({"widths": {"itme_id": 16}}, '"itme_id" is not a feature'),
+        ({"hcnet": {"key_fields": []}}, "keeps no cross"),
         ({"widths": {"item_id": 12}}, "or a multiple of it"),
         ({"sequence": "sim", "search": {"kind": "hard", "by": "page"}}, "Choose from: category"),
     ],
