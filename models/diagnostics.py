@@ -97,6 +97,8 @@ def flops_per_candidate(model: Model, samples: Samples) -> float:
     Work on the user's side is shared out among the candidates, and padding counts. The model must
     be on the CPU, because the counter cannot see into a Triton kernel.
     """
+    # The counter fails on a layer that is given a trainable parameter as its input.
+    model.architecture.requires_grad_(False)
     with FlopCounterMode(display=False) as counter:
         model.score(samples)
     return float(counter.get_total_flops()) / max(samples.candidates, 1)

@@ -106,3 +106,8 @@ def test_flops_count_attention_and_share_the_history_among_candidates(tmp_path):
 
     assert flops(32, 256) < flops(1, 256) / 20
     assert flops(1, 512) > 2.5 * flops(1, 256)
+
+
+def test_flops_are_counted_where_a_parameter_is_a_layers_input(tmp_path):
+    tower, moe = (trained(tmp_path / name, name) for name in ("user_tower", "moe"))
+    assert flops_per_candidate(tower, SAMPLES) > flops_per_candidate(moe, SAMPLES)
