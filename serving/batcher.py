@@ -35,6 +35,8 @@ class Batcher(Generic[Job, Result]):
         capacity: int,
     ) -> None:
         self._work, self._capacity, self._held = work, capacity, 0
+        self._closing = False
+        """The mark that ends the thread is no job."""
         self._queue: queue.SimpleQueue[tuple[Job, asyncio.Future[Result]] | None]
         self._queue = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -43,7 +45,7 @@ class Batcher(Generic[Job, Result]):
     @property
     def idle(self) -> bool:
         """Whether no job is waiting for the thread."""
-        return self._queue.empty()
+        return self._queue.qsize() <= self._closing
 
     async def submit(self, job: Job, weight: int = 1) -> Result:
         if self._held >= self._capacity:
@@ -58,6 +60,7 @@ class Batcher(Generic[Job, Result]):
 
     def close(self) -> None:
         """Finishes the jobs in hand."""
+        self._closing = True
         self._queue.put(None)
         self._thread.join()
 

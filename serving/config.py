@@ -1,6 +1,7 @@
 """The `serve` section of the project file."""
 
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
@@ -35,6 +36,13 @@ class CanaryLimits(Section):
     """The limit on the 95th percentile of the time that the canary spends on a request."""
     max_slowdown: Annotated[float, Field(ge=1)] = 3.0
     """The limit on that percentile as a multiple of the champion's, once it is over 50 ms."""
+
+
+def _is_a_redis_url(url: str) -> bool:
+    try:
+        return url.startswith(("redis://", "rediss://")) and urlsplit(url).port != 0
+    except ValueError:
+        return False
 
 
 class ServeConfig(Section):
@@ -75,7 +83,7 @@ class ServeConfig(Section):
     @field_validator("store")
     @classmethod
     def _is_a_known_store(cls, store: str) -> str:
-        if store != EMBEDDED and not store.startswith(("redis://", "rediss://")):
+        if store != EMBEDDED and not _is_a_redis_url(store):
             raise ValueError('write "embedded" or a URL such as redis://localhost:6379/0')
         return store
 

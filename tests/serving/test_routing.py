@@ -8,6 +8,7 @@ import pytest
 
 from rankline.features.errors import RanklineError, UsageError
 from rankline.features.ids import hash_ids
+from rankline.models.records import Verdict
 from rankline.serving.canary import CanaryWatch, in_canary
 from rankline.serving.config import CanaryLimits
 from rankline.serving.environment import free_port
@@ -160,6 +161,16 @@ def test_deploy_leaves_a_canary_and_its_baseline_and_does_not_undo_a_rollback(st
     assert step(deploy, DAYS[3], version="2", passed=True).outputs["champion"] == "2"
     registry.rollback()
     assert step(deploy, DAYS[3], version="2", passed=True).outputs["champion"] == "1"
+
+
+def test_deploy_takes_neither_a_refused_version_nor_a_withdrawn_canary(step):
+    registry = step.shop.registry
+    assert step(publish, DAYS[3]).outputs == step(publish, DAYS[3]).outputs
+    registry.amend("2", verdict=Verdict(passed=False))
+    assert step(deploy, DAYS[3], version="2").outputs["champion"] == "1"
+    registry.set_canary("3", 0.1)
+    registry.set_canary(None)
+    assert step(deploy, DAYS[3], version="3", passed=True).outputs["champion"] == "1"
 
 
 def test_several_nodes_with_the_embedded_store_are_refused(step, monkeypatch):

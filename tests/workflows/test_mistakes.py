@@ -47,6 +47,7 @@ MISTAKES = [
     ("run --set gate.tasks=[order]", 2, '"order"', "the labels are click"),
     ("run --set serve.blend.order=1", 2, '"order"', "The labels are click"),
     ("run --set serve.store=redis://127.0.0.1:{closed}", 1, "Redis at", "Check that it is running"),
+    ("run --set serve.store=redis://127.0.0.1:port", 2, "serve.store", "redis://localhost:6379"),
     ("run --set workspace=rankline.yaml", 1, "rankline.yaml", "another path"),
     (f"run {S3} --set serve.store_path=store", 1, "S3 error", "AWS_ENDPOINT_URL"),
     (f"status {S3}", 1, "S3 error", "AWS_ENDPOINT_URL"),

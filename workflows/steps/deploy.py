@@ -25,10 +25,14 @@ def _move_champion(context: StepContext) -> tuple[bool, str]:
     project, version = context.project, context.outputs.get("version")
     registry = Registry(project.folder)
     routing, publication = registry.routing(), published(project)
-    if version is None or context.outputs.get("passed") is False:
+    if version is None:
         return False, "no version to deploy"
     if version == routing.champion:
         return False, f"version {version} is the champion already"
+    # A gate that refuses leaves no outputs, and `when: always` runs this step regardless.
+    verdict = registry.get(version).verdict
+    if verdict and not verdict.passed and not context.outputs.get("passed"):
+        return False, f"the gate refused version {version}"
     if publication and publication.is_after(context.date):
         return False, f"the store is at {publication.date}, so version {routing.champion} stays"
     if version in routing.served:

@@ -22,10 +22,11 @@ def run(context: StepContext) -> StepResult:
     with closing(store.backend):
         if current := store.latest():
             held = current.publication
+            kept = {"watermark": held.watermark}
             if held.is_after(context.date):
-                return StepResult(f"the store is ahead, at {held.date}", skipped=True)
+                return StepResult(f"the store is ahead, at {held.date}", skipped=True, outputs=kept)
             if held.key == plan.key:
-                return StepResult("the store is up to date", skipped=True)
+                return StepResult("the store is up to date", skipped=True, outputs=kept)
         forget = now() - milliseconds(config.remember_ids)
         rows = publish(store, tables, plan, forget_ids_before=forget, progress=context.progress)
     through = f" through {plan.date}" if plan.date else ""
