@@ -30,6 +30,8 @@ class DenseOptimiser:
         self._gradients = self._views(self._gradient, sizes)
         for each, view in zip(self._parameters, self._views(self._weights, sizes), strict=True):
             each.data = view.copy_(each.data)
+        # All start from the first worker's weights: a user's class may draw them without PyTorch.
+        workers.sum(self._weights.zero_() if workers.rank else self._weights)
         self.state = {
             "mean": torch.zeros_like(self._weights),
             "square": torch.zeros_like(self._weights),

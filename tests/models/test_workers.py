@@ -13,6 +13,7 @@ from rankline.models.config import ModelConfig
 from rankline.models.encoder import Encoder
 from rankline.models.storage import Folder
 from rankline.models.training.config import TrainConfig
+from rankline.models.training.dense import DenseOptimiser
 from rankline.models.training.learner import Learner
 from rankline.models.workers import Workers
 from tests.models.processes import run_workers
@@ -60,6 +61,17 @@ def check_gradients(cuts):
 @pytest.mark.parametrize("cuts", [[4], [23, 23]], ids=["two", "three, one of them empty"])
 def test_unequal_batches_give_the_gradients_of_one_process(cuts):
     assert not any(run_workers(len(cuts) + 1, check_gradients, cuts))
+
+
+def check_replicas():
+    workers, layer = Workers.current(CPU), torch.nn.Linear(3, 2)
+    torch.nn.init.constant_(layer.weight, 5 + workers.rank)
+    DenseOptimiser(layer, 0.0, workers)
+    assert (layer.weight == 5).all()
+
+
+def test_replicas_start_equal_though_each_worker_drew_other_weights():
+    assert not any(run_workers(2, check_replicas))
 
 
 def train_until(path, death):
