@@ -25,7 +25,11 @@ class Streams:
             self._dispatch.wait_stream(self._compute)
 
     def copying(self) -> AbstractContextManager[object]:
-        return torch.cuda.stream(self._copy) if self._cuda else nullcontext()
+        if not self._cuda:
+            return nullcontext()
+        # A new thread starts on the first GPU, where every worker would then hold a context.
+        torch.cuda.set_device(self._copy.device)
+        return torch.cuda.stream(self._copy)
 
     def copied(self) -> torch.cuda.Event | None:
         """Marks the end of the copies started so far."""

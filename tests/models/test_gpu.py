@@ -21,7 +21,7 @@ pytestmark = [
 SAMPLES = make_samples(make_spec().layout, 200, ids=5000, long=(0, 40))
 MTGR = ModelConfig(name="mtgr", size="tiny")
 # A table this small evicts while later batches are already on their way.
-CONFIG = TrainConfig(batch_size=64, embeddings={"memory": "2MB"}, checkpoint_every="0s")
+CONFIG = TrainConfig(batch_size=64, embeddings={"memory": "600KB"}, checkpoint_every="0s")
 
 
 def assert_alike(scores, expected, tolerance=2e-3):
@@ -43,7 +43,11 @@ def test_three_streams_give_the_result_of_a_plain_loop(tmp_path):
     plain = train_on(
         SAMPLES, MTGR, tmp_path / "a", config=CONFIG.model_copy(update={"prefetch": 0})
     )
-    piped = train_on(SAMPLES, MTGR, tmp_path / "b", config=CONFIG, device="cuda")
+    reports = []
+    piped = train_on(
+        SAMPLES, MTGR, tmp_path / "b", config=CONFIG, device="cuda", report=reports.append
+    )
+    assert reports[-1].evicted
     assert_alike(piped.score(SAMPLES), plain.score(SAMPLES))
 
 
