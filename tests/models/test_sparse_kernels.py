@@ -1,7 +1,11 @@
 """Each form of the embedding kernels against the PyTorch reference."""
 
 import os
+import subprocess
+import sys
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,19 +14,24 @@ from torch.optim.adagrad import adagrad
 from rankline.models.embeddings import kernels
 
 HAS_GPU = torch.cuda.is_available()
-if not HAS_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import.
+# Triton reads this once, on import, so the interpreter gets a process of its own.
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 
 
-@pytest.fixture(params=["numba", "interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=["interpreter"] if INTERPRETED else ["numba", pytest.param("gpu", marks=pytest.mark.gpu)]
+)
 def form(request):
     """A module of kernels, and the device that it runs on."""
     if request.param == "numba":
         return kernels, "cpu"
-    if (request.param == "gpu") != HAS_GPU:
-        pytest.skip("Triton is compiled where there is a GPU, and interpreted elsewhere")
+    if request.param == "gpu" and not HAS_GPU:
+        pytest.skip("needs a CUDA device")
     pytest.importorskip("triton")
-    return import_module("rankline.models.embeddings.triton_kernels"), "cuda" if HAS_GPU else "cpu"
+    return import_module(
+        "rankline.models.embeddings.triton_kernels"
+    ), "cpu" if INTERPRETED else "cuda"
 
 
 SHAPES = pytest.mark.parametrize(("count", "width"), [(0, 4), (1, 1), (300, 5), (70, 16), (9, 130)])
@@ -55,6 +64,35 @@ def test_the_fused_update_matches_the_reference(form, count, width):
     module.adagrad(*state, *step)
     kernels.adagrad_reference(*expected, *step)
     torch.testing.assert_close(state, expected)
+
+
+@needs_triton
+def test_both_hold_in_tritons_interpreter():
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", __file__, "-k", "matches"]
+    environment, root = os.environ | {"TRITON_INTERPRET": "1"}, Path(__file__).parents[2]
+    subprocess.run(command, env=environment, cwd=root, check=True, timeout=300)
+
+
+@needs_triton
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+@pytest.mark.parametrize("width", [1, 20])
+def test_the_triton_kernels_compile_for_a_gpu(width, monkeypatch, tmp_path):
+    """The interpreter accepts code that the compiler does not. Compiling needs no card."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from rankline.models.embeddings import triton_kernels
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    constants = triton_kernels._launch(1, width)[1]
+    types = {"rows": "*i64", "fresh": "*u1", "rate": "fp32", "caution": "fp32"}
+    types |= dict.fromkeys(("first", "size", "count"), "i32")
+    types |= dict.fromkeys(constants, "constexpr")
+    for kernel in (triton_kernels._read_rows, triton_kernels._adagrad):
+        signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+        source = ASTSource(kernel, signature, constants)
+        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
 
 
 def test_the_reference_is_adagrad_at_width_one():
