@@ -28,6 +28,8 @@ class HCNetOptions(Section):
     """How many fields a cross joins."""
     codewords: Annotated[int, Field(ge=1, le=2**40)] = 1_000_000
     hashes: Annotated[int, Field(ge=1, le=8)] = 2
+    codebook: Literal["shared", "per_hash"] = "shared"
+    """Whether the hashes address one codebook, or each has `codewords` of its own."""
     codeword_width: Width | None = None
     """Left out, the embeddings' width."""
     restore: Literal["linear", "attentive"] = "linear"

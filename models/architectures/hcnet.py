@@ -39,6 +39,8 @@ class Addresses:
         seeds = combine(np.arange(self.options.hashes), self.options.seed)
         hashed = np.stack([combine(key_CP, seed) for seed in seeds], axis=2).view(np.uint64)
         addresses: Ints = (hashed % np.uint64(self.options.codewords)).view(np.int64)
+        if self.options.codebook == "per_hash":
+            addresses += np.arange(len(seeds)) * self.options.codewords
         return addresses.reshape(len(key_CP), key_CP.shape[1] * len(seeds))
 
 

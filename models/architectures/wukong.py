@@ -3,6 +3,8 @@
 Shapes: C candidates, N rows, K the rank, D width.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -20,6 +22,8 @@ class WukongOptions(FlatOptions):
     linear_rows: Count = 16
     """How many rows each layer's linear compress block puts out."""
     rank: Count = 8
+    projection: Literal["shared", "per_example"] = "shared"
+    """`per_example` adds to the machine's projection, Y, a term worked out from its input."""
     fm_hidden: Layers = (256,)
     hidden: Layers = (256, 128)
 
@@ -28,13 +32,26 @@ class FactorisationBlock(nn.Module):
     def __init__(self, inputs: int, options: WukongOptions) -> None:
         super().__init__()
         self.projection_NK = normal(inputs, options.rank, inputs=inputs)
+        self.per_example = None
+        if options.projection == "per_example":
+            rank, widths = options.rank, (*options.fm_hidden, inputs * options.rank)
+            self.per_example = nn.Sequential(
+                LinearCompress(inputs, rank),
+                nn.Flatten(),
+                MLP(rank * options.width, widths, linear_end=True),
+                nn.Unflatten(1, (inputs, rank)),
+            )
         self.norm = nn.LayerNorm(inputs * options.rank)
         widths = (*options.fm_hidden, options.fm_rows * options.width)
         self.mlp = MLP(inputs * options.rank, widths, options.dropout, linear_end=True)
 
     def machine(self, x_CND: Tensor) -> Tensor:
         """[C, N, K] all dot products times the projection, without forming the N by N of them."""
-        return x_CND @ linear(x_CND.mT, self.projection_NK.T)
+        if self.per_example is None:
+            return x_CND @ linear(x_CND.mT, self.projection_NK.T)
+        # The shared part is the MLP's bias: fresh embeddings alone would give a projection near 0.
+        own_CNK: Tensor = self.per_example(x_CND) / x_CND.shape[1] ** 0.5
+        return x_CND @ (x_CND.mT @ (self.projection_NK + own_CNK))
 
     def forward(self, x_CND: Tensor) -> Tensor:
         out_CW: Tensor = self.mlp(self.norm(self.machine(x_CND).flatten(1)))

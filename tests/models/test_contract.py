@@ -28,6 +28,11 @@ MODELS = {name: {"name": name} for name in ARCHITECTURES} | {
     "dnn-soft-search": {"name": "dnn", "sequence": "sim", "search": {"keep": 3}},
     "moe-hard-search": {"name": "moe", "sequence": "sim", "search": {"kind": "hard", "keep": 2}},
     "wukong-mean": {"name": "wukong", "sequence": "mean", "widths": {"item_id": 24, "city": 2}},
+    "wukong-per-example": {
+        "name": "wukong",
+        "projection": "per_example",
+        "hcnet": {"max_sets": 20, "codebook": "per_hash"},
+    },
     "dcn_v2-hcnet": {
         "name": "dcn_v2",
         "orthogonality": 1e-5,

@@ -94,6 +94,17 @@ def test_wukongs_machine_is_the_projected_plain_form_and_quadratic(rows):
     assert_close(block.machine(x), x @ x.mT)
 
 
+def test_wukongs_per_example_projection_depends_on_that_example_alone(rows):
+    options, x = wukong.WukongOptions(width=4, rank=3, projection="per_example"), rows.whole()
+    block = shaken(wukong.FactorisationBlock(5, options))
+    projections = block.projection_NK + block.per_example(x) / 5**0.5
+    assert not torch.allclose(projections[0], projections[1])
+    assert_close(block.machine(x), x @ x.mT @ projections)
+    assert_close(block.machine(x[2:3]), block.machine(x)[2:3])
+    zero(block.per_example)
+    assert_close(block.machine(x), x @ x.mT @ block.projection_NK)
+
+
 @pytest.mark.parametrize("inputs", [1, 5, 40])
 def test_a_wukong_layer_puts_out_the_same_rows_for_any_input(inputs):
     options = wukong.WukongOptions(width=4, fm_rows=2, linear_rows=3)

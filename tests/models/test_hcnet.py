@@ -42,6 +42,13 @@ def test_distinct_keys_share_all_addresses_at_the_rate_of_independent_hashes(has
     assert rate == pytest.approx(8.0**-hashes, rel=0.03)
 
 
+def test_with_a_codebook_for_each_hash_no_two_hashes_share_a_codeword():
+    grid = np.indices((30, 30)).reshape(2, -1).T
+    own = addresses(grid, codewords=8, hashes=3, codebook="per_hash")
+    assert [set(column) for column in own.T] == [set(range(n, n + 8)) for n in (0, 8, 16)]
+    assert (own % 8 == addresses(grid, codewords=8, hashes=3)).all()
+
+
 def test_key_fields_keep_the_pairs_that_hold_one_of_them():
     def sets(order=2, **options):
         return field_sets(FIELDS, order, HCNetOptions(**options))
