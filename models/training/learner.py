@@ -1,17 +1,20 @@
 """One worker's model in training, and what a step does to it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...features.errors import RanklineError
 from ...features.samples import Samples
 from .. import padding
 from ..architecture import Architecture, Inputs
 from ..bundle import Bundle, Manifest, save_bundle
 from ..embeddings.keys import key_spaces
 from ..embeddings.sharded import Route, ShardedTables
+from ..embeddings.table import SavedTable
 from ..encoder import Encoder
 from ..precision import autocast
 from ..storage import Folder
@@ -19,6 +22,11 @@ from ..workers import Workers
 from .config import TrainConfig
 from .dense import DenseOptimiser
 from .streams import Streams
+
+DIVERGED = (
+    "not finite, and no model was saved. Lower train.learning_rate, set precision to fp32, "
+    "or look for infinite labels and weights."
+)
 
 
 @dataclass(frozen=True)
@@ -137,8 +145,18 @@ class Learner:
         """No later batch may have been prepared: the index would be ahead of the vectors."""
         self.streams.drain()
         tables = {table.space.width: table.saved() for table in self.tables.tables}
+        self._require_finite(tables.values())
         parts = (self.encoder, self.architecture, self.dense.state, tables)
         save_bundle(folder, manifest, *parts, self.workers)
+
+    def _require_finite(self, tables: Iterable[SavedTable]) -> None:
+        """No loss has yet seen the last update, nor any update of an id that came only once."""
+        learnt = [each.detach() for each in self.architecture.parameters() if each.requires_grad]
+        learnt += [vectors for table in tables for vectors in (*table.chunks, table.defaults)]
+        # A sum of squares copies no table, and also finds weights whose products would overflow.
+        broken = any(not torch.dot(each.ravel(), each.ravel()).isfinite() for each in learnt)
+        if any(found for [found] in self.workers.gather([broken])):
+            raise RanklineError(f"Training stopped: the size of the weights is {DIVERGED}")
 
     def _seed_dropout(self, step: int) -> None:
         """From the step, so that a resumed run repeats an unbroken one."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...features.errors import RanklineError
-from .learner import Learner, Outcome
+from .learner import DIVERGED, Learner, Outcome
 from .reports import Report, Summary
 
 _BINS = 2048
@@ -44,8 +44,7 @@ class Monitor:
         if not (losses.isfinite().all() and norms.isfinite()):
             raise RanklineError(
                 f"Training stopped by step {step} of {self._steps}: the loss or its gradient is "
-                "not finite, and no model was saved. Lower train.learning_rate, set precision to "
-                "fp32, or look for infinite labels and weights."
+                f"{DIVERGED}"
             )
         tables = learner.tables.tables
         own = [

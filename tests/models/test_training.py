@@ -204,6 +204,21 @@ def test_a_loss_that_is_not_finite_fails_the_run_and_saves_nothing(tmp_path):
     assert Bundle.find(Folder(str(tmp_path))) is None
 
 
+@pytest.mark.parametrize(
+    "rate",
+    [
+        {"learning_rate": 1e30},
+        {"learning_rate": float("inf")},
+        {"embeddings": {"learning_rate": float("inf")}},
+    ],
+)
+def test_a_blow_up_in_the_last_update_fails_the_run_and_saves_nothing(tmp_path, rate):
+    one_step = TrainConfig(batch_size=10 * SMALL.candidates, **rate)
+    with pytest.raises(RanklineError, match="weights is not finite"):
+        train_on(SMALL, DLRM, tmp_path, config=one_step)
+    assert Bundle.find(Folder(str(tmp_path))) is None
+
+
 def test_data_with_no_known_label_is_refused(tmp_path):
     with pytest.raises(RanklineError, match="No training row has a known label"):
         train_on(replace(SMALL, labels=SMALL.labels * np.nan), DLRM, tmp_path)
