@@ -29,8 +29,6 @@ def measure_costs(scorer: Scorer, rows: Rows) -> Costs:
     from ...models.diagnostics import flops_per_candidate
 
     model, samples = replace(scorer, device="cpu").model(), rows.draw(_SAMPLE_ROWS)
-    # PyTorch's FLOP counter fails on a layer that is given a trainable parameter as its input.
-    model.architecture.requires_grad_(False)
     request, timings = _typical_request(samples), []
     for _ in range(_TIMINGS):
         started = time.perf_counter()
