@@ -20,3 +20,7 @@ class Refused(RanklineError):
     """A data check or the gate said no."""
 
     exit_status = 3
+
+
+class TooEarly(RanklineError):
+    """The logs so far are too few to train on. A backfill passes over such a day."""

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
-from ..features.errors import RanklineError, Refused
+from ..features.errors import RanklineError, Refused, TooEarly
 from .actions import check_action, needs_ray
 from .attempts import attempt
 from .cluster import project_session, ray_address
@@ -45,8 +45,12 @@ def run_workflow(
     until: str | None = None,
     params: Mapping[str, Any] | None = None,
     session: Session = project_session,
+    may_be_early: bool = False,
 ) -> RunRecord:
-    """Raises the first step's failure, or else the first refusal, once all that can run has."""
+    """Raises the first step's failure, or else the first refusal, once all that can run has.
+
+    With `may_be_early`, a day too early to train on is passed over, and that is no failure.
+    """
     workflow = plan(project, name, until, params)
     with exclusive(project.folder), ExitStack() as stack:
         runs = Runs(project.folder)
@@ -59,7 +63,7 @@ def run_workflow(
                 from .endpoint import check_cluster
 
                 check_cluster(project)
-            _Run(workflow, StepContext(project, date), record, runs).finish()
+            _Run(workflow, StepContext(project, date), record, runs, may_be_early).finish()
             record.state = "done"
         except BaseException as error:
             record.state = "refused" if isinstance(error, Refused) else "failed"
@@ -88,9 +92,16 @@ def _stopped(name: str, problem: RanklineError, seconds: float = 0.0) -> StepRec
 
 class _Run:
     def __init__(
-        self, workflow: Workflow, context: StepContext, record: RunRecord, runs: Runs
+        self,
+        workflow: Workflow,
+        context: StepContext,
+        record: RunRecord,
+        runs: Runs,
+        may_be_early: bool,
     ) -> None:
         self._workflow, self._context, self._record, self._runs = workflow, context, record, runs
+        self._may_be_early = may_be_early
+        self._passed_over: set[str] = set()
         self._problems: dict[str, RanklineError] = {}
         self._blocked: set[str] = set()
         self._outputs: dict[str, Mapping[str, Any]] = {}
@@ -131,6 +142,9 @@ class _Run:
             self._outputs[name] = outputs = dict(outcome.outputs)
             step = StepRecord(name, "done", seconds, outcome.rows, outcome.summary, outputs)
             return replace(step, state="skipped") if outcome.skipped else step
+        if self._may_be_early and isinstance(outcome, TooEarly):
+            self._passed_over.add(name)
+            return StepRecord(name, "skipped", seconds, summary="passed over: too early to train")
         self._problems[name] = outcome
         return _stopped(name, outcome, seconds)
 
@@ -139,7 +153,7 @@ class _Run:
         for need in () if step.when == "always" else step.needs:
             problem = self._problems.get(need)
             excused = step.when == "answered" and isinstance(problem, Refused)
-            if need in self._blocked or (problem and not excused):
+            if need in self._blocked | self._passed_over or (problem and not excused):
                 return need
         return None
 

@@ -4,13 +4,21 @@ import datetime as dt
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from ...features.errors import Refused, UsageError
+from ...features.errors import Refused, TooEarly, UsageError
 from ...features.section import DAY_MS, milliseconds
 from ...models.records import Span
 from ..samples.table import SampleTable
 
 _MOST_ROWS = 200_000_000
 """Exact metrics sort the holdout's scores in one worker's memory."""
+
+
+class _NoKnownLabel(TooEarly, Refused):
+    pass
+
+
+class _NoTrainingDay(TooEarly, UsageError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ def _split(
 ) -> Split:
     if not any(table.days()[day].known[0] for day in days):
         main = next(iter(table.spec.labels))
-        raise Refused(
+        raise _NoKnownLabel(
             f'No row has a known "{main}" label, so nothing can be trained or measured. '
             "Check the label's column, or that the events cover its whole window; "
             "also check --date, and the days that `rankline status` shows as quarantined."
@@ -80,7 +88,7 @@ def _by_day(table: SampleTable, days: list[dt.date], holdout: str | float) -> Sp
         count = max(1, round(holdout * len(measurable)))
     if count >= len(measurable):
         found = describe(span_of(table, measurable))
-        raise UsageError(
+        raise _NoTrainingDay(
             f"A holdout of {count}d leaves no day to train on: the main label is known only on "
             f"{found}. Add earlier logs{', or shorten train.holdout' if count > 1 else ''}."
         )

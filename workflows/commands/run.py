@@ -53,7 +53,15 @@ def run(
             for day in days:
                 console.print(str(day), style="bold")
                 try:
-                    run_workflow(project, workflow, date=day, until=until, params=params)
+                    # If even the last day is too early, nothing was trained: that must not pass.
+                    run_workflow(
+                        project,
+                        workflow,
+                        date=day,
+                        until=until,
+                        params=params,
+                        may_be_early=day < days[-1],
+                    )
                 except Refused as refusal:
                     errors.print(str(refusal))
                     refused.append(str(day))
