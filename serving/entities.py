@@ -6,7 +6,6 @@ A table of versions has `key`, `time`, and a column `kind:name` for each entry o
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from ..features.fields import posted_fields, read_fields
@@ -14,7 +13,7 @@ from ..features.spec import Group, Kind
 from ..features.text import number_of, text_of
 from ..features.versions import Versions
 from .store.publication import Publication, Source
-from .store.records import Row, Update
+from .store.records import Row, Update, keys_and_times
 
 _TYPES = {"text": pa.string(), "number": pa.float64(), "vector": pa.list_(pa.float32())}
 
@@ -32,8 +31,7 @@ def versions_of_rows(group: Group, found: Sequence[Update]) -> Versions:
     def read(column: str, kind: Kind) -> pa.Array:
         return pa.array([each.row.get(entry(kind, column)) for each in found], _TYPES[kind])
 
-    keys, times = np.array([each[:2] for each in found], np.int64).reshape(-1, 2).T
-    return Versions.of(group, keys, times, read_fields(group, len(found), read))
+    return Versions.of(group, *keys_and_times(found), read_fields(group, len(found), read))
 
 
 def newest(found: Sequence[Update], time: int) -> Update | None:

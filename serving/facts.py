@@ -153,11 +153,12 @@ class Facts:
     def _absorb(self, entries: list[Entry]) -> None:
         unread = (e for e in entries if e.kind == Kind.ITEMS and e.position > self._items_position)
         if posted := records.updates(b"".join(entry.content for entry in unread)):
+            past = [each for each in posted if each.time <= self.newest_action]
+            before = self._counted_under(past)
             self._catalog.add(posted)
             self._items_position = entries[-1].position
             # A change in an item's past moves actions that were counted under its old category.
-            by_category = any(self.spec.stat_columns)
-            if by_category and min(each.time for each in posted) <= self.newest_action:
+            if not np.array_equal(before, self._counted_under(past)):
                 self._tallies, self._position = self._tallies.cleared(), 0
                 return
         content = b"".join(entry.content for entry in entries if entry.kind == Kind.ACTIONS)
@@ -165,6 +166,13 @@ class Facts:
         self._tallies.add(actions)
         self.newest_action = int(actions[:, TIME].max(initial=self.newest_action))
         self._position = entries[-1].position
+
+    def _counted_under(self, versions: list[Update]) -> Ints:
+        """The categories of item statistics that these items have at these times."""
+        keys, times = records.keys_and_times(versions)
+        catalog = self._catalog.covering(keys)
+        places = [self.spec.catalog_position(each) for each in self.spec.stat_columns if each]
+        return catalog.fields.categorical[catalog.rows(keys, times)][:, places]
 
     def _built(self, query: Query, user: UserBytes) -> Built:
         spec, record = self.spec, UserRecord.decode(user.published)

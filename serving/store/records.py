@@ -1,6 +1,6 @@
 """How actions and versions of users and items are laid out as bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,9 +45,13 @@ def updates(content: bytes) -> list[Update]:
     return [Update(*orjson.loads(line)) for line in content.splitlines()]
 
 
-def update_prints(found: list[Update]) -> Ints:
+def keys_and_times(found: Sequence[Update]) -> tuple[Ints, Ints]:
     keys, times = np.array([each[:2] for each in found], np.int64).reshape(-1, 2).T
-    return combine(keys, times)
+    return keys, times
+
+
+def update_prints(found: list[Update]) -> Ints:
+    return combine(*keys_and_times(found))
 
 
 @dataclass(frozen=True)

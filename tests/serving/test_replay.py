@@ -133,6 +133,24 @@ def test_updates_change_the_next_request_on_every_replica_and_reach_the_tables(s
         assert not any(entry.kind for page in reader.endpoint.store.journal() for entry in page)
 
 
+@pytest.mark.parametrize(("values", "again"), [({"price": 9}, False), ({"category": "new"}, True)])
+def test_only_a_backdated_change_of_category_counts_the_posted_actions_again(shop, values, again):
+    with shop.client() as client:
+        post(client, "events", {"events": shop.actions()})
+        rank(client)
+        served = client.endpoint.fleet.roles.champion.facts
+        tallies = served._tallies
+        post(client, "items", {"items": [{"item": 7, "time": MIDNIGHT, "values": values}]})
+        rank(client)
+        assert (served._tallies is not tallies) == again
+
+
+def test_bf16_serving_stays_within_a_hundredth_of_predict(shop, predicted):
+    with shop.but("precision=bf16").client() as client:
+        assert client.endpoint.fleet.roles.champion.model.bf16
+        assert 0 < replay(shop, client, predicted["1"]) < 0.01
+
+
 def test_the_store_keeps_only_its_look_back_and_refuses_requests_from_before_it(shop, predicted):
     short = shop.but("serve.replay=1h", "features.history.max_age=1h", "features.item_stats=[]")
     short = short.but("features.cross=[{by: item, over: [1h]}]")
