@@ -16,7 +16,7 @@ from .architecture import Context as Computed
 from .config import ModelConfig
 from .embeddings.frozen import FrozenTables
 from .encoder import Encoded, Encoder
-from .precision import autocast
+from .precision import Freezable, autocast
 
 _BATCH_TOKENS = {"cpu": 4096, "cuda": 131_072}
 """History tokens and candidates scored at once. A CPU is fastest while they fit its cache."""
@@ -54,6 +54,8 @@ class Model:
         self.config = config
         self.encoder = encoder
         self.architecture = architecture.to(device).eval()
+        if isinstance(architecture, Freezable):
+            architecture.freeze(torch.bfloat16 if bf16 else torch.float32)
         self.tables = tables
         self.device = device
         self.bf16 = bf16

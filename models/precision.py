@@ -1,12 +1,20 @@
 """Which device and number format the dense part runs in."""
 
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
 import torch
 
 from ..features.errors import UsageError
 
 Precision = Literal["auto", "fp32", "bf16"]
+
+
+@runtime_checkable
+class Freezable(Protocol):
+    """An architecture that scores faster once it knows that its weights are final."""
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        """From now on it is not moved, trained or saved, and its products run in `dtype`."""
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:

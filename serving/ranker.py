@@ -113,8 +113,6 @@ class Ranker:
         context = cache.take(self.version, user) if cache else None
         had_context, parts = context is not None, []
         try:
-            if cache is None and size <= _SLICE_CANDIDATES:
-                return self._blended(built, self.model.score(built.samples))
             for start in range(0, size, _SLICE_CANDIDATES):
                 samples = built.samples
                 if size > _SLICE_CANDIDATES:

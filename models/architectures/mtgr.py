@@ -3,23 +3,37 @@
 Shapes: N tokens, M of them that ask queries, C candidates, D width, H heads, E head width.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, Literal, Self, cast
 
+import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, linear, silu
+from torch.nn.functional import layer_norm, linear, pad, silu
 
 from ...features.section import Section
 from ..architecture import Architecture, Context, Inputs, Lookup, Schema
 from ..attention.pointwise import PointwiseAttention, best_kernel
 from ..attention.prefixes import Prefixes
+from ..attention.request import RequestAttention
 from .layers import Count, Dropout, Heads, Linear, Width, normal
-from .mtgr_tokens import CandidateToken, HistoryToken, ProfileTokens, arrange, start_alike
+from .mtgr_tokens import (
+    Arrangement,
+    CandidateToken,
+    HistoryToken,
+    ProfileTokens,
+    arrange,
+    start_alike,
+)
 
 GROUPS = 4
 """Profile, long history, real-time actions and candidates."""
+_ROW_STEP = 8
+_FEW_ROWS = 64
+"""Leaving fewer than this out of the last layer costs more calls than it saves arithmetic."""
+
+Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class MTGROptions(Section):
@@ -76,7 +90,8 @@ class Block(nn.Module):
 
     def __init__(self, options: MTGROptions) -> None:
         super().__init__()
-        width, self.heads = options.width, options.heads
+        width = options.width
+        self.head_shape = options.heads, width // options.heads
         self.before = GroupLayerNorm(width, options.group_norm)
         self.after = GroupLayerNorm(width, options.group_norm)
         self.query, self.key, self.value, self.gate = (
@@ -87,29 +102,34 @@ class Block(nn.Module):
         # Small, so that a deep stack starts close to a model of the candidate's token alone.
         self.out_DD = normal(width, width, inputs=width * options.layers, gain=0.1)
         self.dropout = nn.Dropout(options.dropout)
+        self.joined_OD: Tensor | None = None
+        """Once frozen, the four projections as one."""
 
     def forward(
-        self,
-        x_ND: Tensor,
-        groups: Sequence[int],
-        attend: PointwiseAttention,
-        past: Sequence[Tensor] = (),
-        last: bool = False,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The new tokens (if `last`, the candidates' alone), then all keys and all values."""
+        self, x_ND: Tensor, groups: Sequence[int], attend: Attention, last: bool = False
+    ) -> Tensor:
+        """The new tokens; if `last`, the candidates' alone."""
         normed_ND = self.before(x_ND, groups)
-        k_ND, v_ND = self.key(normed_ND), self.value(normed_ND)
-        if past:
-            k_ND, v_ND = torch.cat([past[0], k_ND]), torch.cat([past[1], v_ND])
-        if last and any(groups[:-1]):
-            first, groups = sum(groups[:-1]), [0, 0, 0, groups[-1]]
-            x_ND, normed_ND = x_ND[first:], normed_ND[first:]
-        q_MD = linear(normed_ND, self.query.weight * (x_ND.shape[1] // self.heads) ** -0.5)
-        mixed_MD = attend(*(x.unflatten(1, (self.heads, -1)) for x in (q_MD, k_ND, v_ND))).flatten(
-            1
-        )
-        gated_MD = self.after(mixed_MD * silu(self.gate(normed_ND)), groups)
-        return x_ND + linear(self.dropout(gated_MD), self.out_DD), k_ND, v_ND
+        first = sum(groups[:-1]) if last else 0
+        if self.joined_OD is not None and not first:
+            q_MD, k_ND, v_ND, gate_MD = linear(normed_ND, self.joined_OD).chunk(4, 1)
+        else:
+            k_ND, v_ND = self.key(normed_ND), self.value(normed_ND)
+            if first:
+                x_ND, normed_ND, groups = x_ND[first:], normed_ND[first:], [0, 0, 0, groups[-1]]
+            q_MD, gate_MD = linear(normed_ND, self._scaled_query()), self.gate(normed_ND)
+        mixed_MHE = attend(*(x.view(x.shape[0], *self.head_shape) for x in (q_MD, k_ND, v_ND)))
+        gated_MD = self.after(mixed_MHE.flatten(1) * silu(gate_MD), groups)
+        return x_ND + linear(self.dropout(gated_MD) if self.training else gated_MD, self.out_DD)
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        weights = [self._scaled_query(), self.key.weight, self.value.weight, self.gate.weight]
+        self.joined_OD = torch.cat(weights).detach().to(dtype)
+        self.out_DD.data = self.out_DD.data.to(dtype)
+
+    def _scaled_query(self) -> Tensor:
+        scaled_DD: Tensor = self.query.weight * self.head_shape[1] ** -0.5
+        return scaled_DD
 
 
 def _paper(layers: int, width: int, heads: int) -> dict[str, object]:
@@ -168,44 +188,58 @@ class MTGR(Architecture):
         self.heads = Heads(width, len(schema.tasks), tower=max(1, width // 2))
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self._encode(inputs, None)[0]
-
-    def extend(self, inputs: Inputs, context: Context | None) -> tuple[Tensor, Context]:
-        logits_CL, keys_and_values = self._encode(inputs, context)
-        added = len(inputs.history_visible)
-        if context is not None and not added:
-            return logits_CL, context
-        tensors = tuple(x[: len(x) - len(logits_CL)].clone() for x in keys_and_values)
-        return logits_CL, Context(added + (context.tokens if context else 0), tensors)
-
-    def _encode(self, inputs: Inputs, context: Context | None) -> tuple[Tensor, list[Tensor]]:
-        """The logits, and each layer's keys and values."""
-        options, device = self.options, inputs.candidate_dense.device
-        cached = context.tokens if context else None
-        causal = options.mask == "causal"
-        plan = arrange(inputs, self.profile.count, cached, causal, options.realtime)
-        x_ND = self._tokens(inputs, plan.groups, torch.from_numpy(plan.history_order).to(device))
+        device, plan = inputs.candidate_dense.device, self._arranged(inputs, None)
 
         def attention(prefixes: Prefixes) -> PointwiseAttention:
-            kernel = best_kernel(prefixes, options.heads, device)
+            kernel = best_kernel(prefixes, self.options.heads, device)
             return PointwiseAttention(prefixes, kernel, device)
 
         final = attention(plan.candidates)
-        inner = attention(plan.everyone) if options.layers > 1 and any(plan.groups[:-1]) else final
-        keys_and_values: list[Tensor] = []
-        for layer, block in enumerate(self.blocks):
-            past = context.tensors[2 * layer : 2 * layer + 2] if context else ()
-            last = layer == options.layers - 1
-            x_ND, *both = block(x_ND, plan.groups, final if last else inner, past, last)
-            keys_and_values += both
-        return self.heads(self.norm(x_ND.to(self.norm.weight.dtype))), keys_and_values
+        *leading, last = self.blocks
+        inner = attention(plan.everyone) if leading and any(plan.groups[:-1]) else final
+        x_ND = self._tokens(inputs, plan)
+        for block in leading:
+            x_ND = block(x_ND, plan.groups, inner)
+        return self._logits(last(x_ND, plan.groups, final, last=True))
 
-    def _tokens(self, inputs: Inputs, groups: list[int], history_order: Tensor) -> Tensor:
-        embedded, tokens = inputs.embedded, []
+    def extend(self, inputs: Inputs, context: Context | None) -> tuple[Tensor, Context]:
+        plan = self._arranged(inputs, context.tokens if context else None)
+        *users, count = plan.groups
+        x_ND, visible = self._tokens(inputs, plan), plan.everyone.visible
+        added, kept = sum(users), len(plan.everyone.key_sample) - len(visible)
+        # Blank candidates make the number of rows recur; see `round_length`.
+        if blank := -len(visible) % _ROW_STEP:
+            x_ND, visible = pad(x_ND, (0, 0, 0, blank)), np.append(visible, [visible[-1]] * blank)
+        past = context.tensors if context else ()
+        attend = RequestAttention(visible, sum(users[:2]), added, kept, past)
+        for layer, block in enumerate(self.blocks, 1):
+            last = layer == self.options.layers and added > _FEW_ROWS
+            x_ND = block(x_ND, [*users, count + blank], attend, last)
+        first = len(x_ND) - count - blank
+        tokens = len(inputs.history_visible) + (context.tokens if context else 0)
+        return self._logits(x_ND[first : first + count]), Context(tokens, tuple(attend.layers))
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        for part in (self.history, self.candidate):
+            part.to(dtype)
+        for block in self.blocks:
+            cast(Block, block).freeze(dtype)
+
+    def _arranged(self, inputs: Inputs, cached: int | None) -> Arrangement:
+        causal = self.options.mask == "causal"
+        return arrange(inputs, self.profile.count, cached, causal, self.options.realtime)
+
+    def _logits(self, x_CD: Tensor) -> Tensor:
+        logits_CL: Tensor = self.heads(self.norm(x_CD.to(self.norm.weight.dtype)))
+        return logits_CL
+
+    def _tokens(self, inputs: Inputs, plan: Arrangement) -> Tensor:
+        embedded, groups, tokens = inputs.embedded, plan.groups, []
         if groups[0]:
             tokens.append(self.profile(embedded["user"], inputs.user_dense))
-        if len(history_order):
-            history = embedded["history"].flatten(1).index_select(0, history_order)
+        if len(plan.history_order):
+            order = torch.from_numpy(plan.history_order).to(inputs.candidate_dense.device)
+            history = embedded["history"].flatten(1).index_select(0, order)
             parts = zip(self.history, history.split(groups[1:3]), strict=False)
             tokens += [token(part) for token, part in parts if len(part)]
 

@@ -53,7 +53,7 @@ class OneBlock:
 
     def __init__(self, prefixes: Prefixes, first: int, keys: int, device: torch.device) -> None:
         queries, least = len(prefixes.visible), int(prefixes.visible.min())
-        m, n = _round_length(queries), _round_length(keys)
+        m, n = round_length(queries), round_length(keys)
         visible = np.zeros((1, m), np.int64)
         visible[0, :queries] = prefixes.visible
         clear = least if least < keys else n
@@ -151,7 +151,7 @@ def _plan(queries: Ints, keys: Ints) -> tuple[Ints, Ints, Ints]:
 
     members, shapes = [], []
     for count, most_queries, most_keys in groups:
-        m, n = _round_length(most_queries), _round_length(most_keys)
+        m, n = round_length(most_queries), round_length(most_keys)
         room = _round_count(max(1, BLOCK_SCORES // _cost(1, m, n)))
         for first in range(0, count, room):
             members.append(min(room, count - first))
@@ -171,7 +171,7 @@ def _cost(samples: int, queries: int, keys: int) -> int:
 # a small product does. Rounding makes shapes recur from one batch to the next.
 
 
-def _round_length(length: int) -> int:
+def round_length(length: int) -> int:
     step = 2 if length <= 4 else 4 if length <= 16 else 8 if length <= 512 else 32
     return -(-length // step) * step
 

@@ -6,10 +6,12 @@ Shapes: M queries, N keys, H heads, E head width.
 from importlib.util import find_spec
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from ...features.arrays import Ints
 from .grouped import GroupedKernel
 from .prefixes import Prefixes
 
@@ -31,16 +33,22 @@ def best_kernel(prefixes: Prefixes, heads: int, device: torch.device) -> Kernel:
     return GroupedKernel(prefixes, heads, device)
 
 
+def row_scales(visible: Ints, own: int) -> Tensor:
+    """[M, 1, 1] one over the keys that each row reads.
+
+    Dividing by the sample's length would let other candidates and later actions into the score.
+    """
+    counts = visible.copy()
+    counts[len(counts) - own :] += 1
+    return torch.from_numpy(1 / np.maximum(counts, 1)[:, None, None])
+
+
 class PointwiseAttention:
     """What `reference_attention` computes, without forming the whole mask."""
 
     def __init__(self, prefixes: Prefixes, kernel: Kernel, device: torch.device) -> None:
         self.kernel, self.own = kernel, prefixes.own
-        # Dividing by what the row reads, and not by the sample's length, keeps other candidates
-        # and later actions out of the score.
-        counts = prefixes.visible.copy()
-        counts[len(counts) - self.own :] += 1
-        self.scale_M11 = torch.from_numpy(1 / counts.clip(min=1))[:, None, None].to(device)
+        self.scale_M11 = row_scales(prefixes.visible, self.own).to(device)
 
     def __call__(self, q_MHE: Tensor, k_NHE: Tensor, v_NHE: Tensor) -> Tensor:
         with torch.autocast(q_MHE.device.type, enabled=False):

@@ -12,6 +12,8 @@ from rankline.features.arrays import owners
 from rankline.features.ids import combine
 from rankline.models.architectures.mtgr import GroupLayerNorm
 from rankline.models.architectures.mtgr_tokens import arrange
+from rankline.models.attention import request
+from rankline.models.attention.blocks import round_length
 from rankline.models.config import ModelConfig
 from tests.models.synthetic import CUT, make_samples, make_spec, train_on
 from tests.models.untrained import as_request, untrained
@@ -65,7 +67,7 @@ def test_the_stack_equals_the_papers_formulas():
     model = untrained("mtgr", layers=3)
     mtgr, inputs = model.architecture, model.inputs(model.samples())
     plan = arrange(inputs, mtgr.profile.count, None, False, True)
-    x = mtgr._tokens(inputs, plan.groups, torch.from_numpy(plan.history_order))
+    x = mtgr._tokens(inputs, plan)
     mask, group = plan.everyone.mask(), torch.repeat_interleave(torch.tensor(plan.groups))
 
     def normed(norm, x):
@@ -122,11 +124,22 @@ def test_a_context_extended_request_by_request_gives_the_same_logits(options, sp
         assert context.tokens == samples.visible[row]
 
 
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_a_long_request_to_a_frozen_model_gives_the_logits_of_training(options, monkeypatch):
+    monkeypatch.setattr(request, "BLOCK_SCORES", 1000)
+    model = untrained("mtgr", layers=3, **options)
+    inputs = model.inputs(model.samples(1, candidates=(301, 301), long=(270, 270), realtime=(9, 9)))
+    trained = model.architecture(inputs)
+    model.architecture.freeze(torch.float64)
+    assert_close(model.architecture(inputs), trained, **EXACT)
+    assert_close(model.architecture.extend(inputs, None)[0], trained, **EXACT)
+
+
 def test_a_contexts_size_does_not_grow_with_the_candidates():
     model = untrained("mtgr")
     samples = model.samples(1, candidates=(50, 50), long=(7, 7), realtime=(0, 0))
     _, context = model.architecture.extend(model.inputs(samples), None)
-    assert context.nbytes == 2 * 2 * (model.architecture.profile.count + 7) * 32 * 8
+    assert context.nbytes == 2 * 2 * round_length(model.architecture.profile.count + 7) * 32 * 8
 
 
 def test_group_norm_with_equal_groups_is_layer_norm():
@@ -140,7 +153,7 @@ def test_a_block_with_a_zero_output_layer_is_the_identity():
     block = untrained("mtgr").architecture.blocks[0]
     torch.nn.init.zeros_(block.out_DD)
     x = torch.randn(6, 32, dtype=torch.float64)
-    assert torch.equal(block(x, [1, 2, 1, 2], lambda q, k, v: v)[0], x)
+    assert torch.equal(block(x, [1, 2, 1, 2], lambda q, k, v: v), x)
 
 
 @pytest.mark.parametrize("cross_features", [True, False])
