@@ -15,13 +15,13 @@ from ..features.errors import RanklineError
 from ..features.spec import FeatureSpec
 from .architecture import Architecture
 from .architectures.catalog import build_architecture
-from .config import ModelConfig
+from .config import ModelConfig, Precision
 from .embeddings.frozen import FrozenTables
 from .embeddings.keys import key_spaces
 from .embeddings.table import SavedTable
 from .encoder import Encoder
 from .model import Model
-from .precision import Precision, choose_device, uses_bf16
+from .precision import choose_device, uses_bf16
 from .records import Record
 from .storage import Folder
 from .tensor_files import read_tensors, write_tensors

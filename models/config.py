@@ -1,15 +1,16 @@
 """The `model` section of the project file."""
 
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, model_validator
 
 from ..features.errors import UsageError
+from ..features.hints import closest
 from ..features.section import Section
 from .architectures.catalog import ARCHITECTURES
 
+Precision = Literal["auto", "fp32", "bf16"]
 Size = Literal["tiny", "small", "medium", "large", "paper-small", "paper-medium", "paper-large"]
 
 
@@ -34,8 +35,8 @@ class ModelConfig(Section):
         if self.file is not None and "name" not in self.model_fields_set:
             raise ValueError(f"set name to the class in {self.file} that should be trained")
         if self.file is None and self.name not in ARCHITECTURES:
-            nearest = get_close_matches(self.name.lower(), ARCHITECTURES, 1)
-            hint = f'did you mean "{nearest[0]}"? ' if nearest else ""
+            meant = closest(self.name, ARCHITECTURES, str.lower)
+            hint = f'did you mean "{meant}"? ' if meant else ""
             raise ValueError(
                 f'"{self.name}" is not a model; {hint}the names are {", ".join(ARCHITECTURES)}. '
                 "For a class of your own, also set file"

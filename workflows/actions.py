@@ -13,10 +13,10 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from ..features.errors import RanklineError, UsageError
+from ..features.hints import nearest
 from . import steps
 from .step import StepContext, StepResult
 from .workflow import Step
-from .yaml_file import nearest
 
 _WITHOUT_RAY = {"report"}
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..models import bundle
+from ..models.config import Precision
 from ..models.model import Model
-from ..models.precision import Precision
 from ..models.registry import Registry
 from ..models.storage import Folder
 from ..pipeline.samples.readable import readable_rows, readable_schema

@@ -3,15 +3,16 @@
 import zoneinfo
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, PrivateAttr, field_validator
 
 from ..features.config import FeaturesConfig, Label
 from ..features.errors import UsageError
+from ..features.hints import nearest
 from ..features.section import Section
 from ..models.architectures.catalog import OptionError, check_model
-from ..models.config import ModelConfig
+from ..models.config import ModelConfig, Precision
 from ..models.registry_config import RegistryConfig
 from ..models.storage import Folder
 from ..models.training.config import TrainConfig
@@ -19,7 +20,7 @@ from ..pipeline.checks.config import ChecksConfig
 from ..pipeline.config import Sources, TablesConfig
 from ..pipeline.training.config import GateConfig
 from ..serving.config import ServeConfig
-from .yaml_file import YamlFile, nearest
+from .yaml_file import YamlFile
 
 if TYPE_CHECKING:
     from ..features.spec import FeatureSpec
@@ -44,7 +45,7 @@ class Project(Section):
     gate: GateConfig = GateConfig()
     registry: RegistryConfig = RegistryConfig()
     serve: ServeConfig = ServeConfig()
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it."""
     schedule: str = "0 3 * * *"
     """The cron line of `rankline schedule`, in `timezone`."""

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ..features.errors import UsageError
+from ..features.hints import nearest
 from ..features.section import Duration, Section
-from .yaml_file import YamlFile, nearest
+from .yaml_file import YamlFile
 
 BUILT_IN = Path(__file__).parent / "builtin"
 

@@ -1,16 +1,16 @@
 """Reads a YAML file into typed settings, and says on which line a mistake is."""
 
-import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from ..features.errors import UsageError
+from ..features.hints import keys_at, nearest
 
 Key = tuple[str | int, ...]
 _Settings = TypeVar("_Settings", bound=BaseModel)
@@ -96,14 +96,6 @@ class YamlFile:
         return f"{self.path}{line}: {name}" if name else str(self.path)
 
 
-def nearest(word: str, choices: Sequence[str], otherwise: str = "") -> str:
-    """A sentence that offers the closest choice, or all of them."""
-    close = difflib.get_close_matches(word, choices, n=1)
-    if close:
-        return f'Did you mean "{close[0]}"?'
-    return otherwise or f"Choose from: {', '.join(choices)}."
-
-
 def _lines(path: Path, node: yaml.Node | None, key: Key) -> Iterator[tuple[Key, int]]:
     if len(key) > 32:
         raise UsageError(f"{path}: {key[0]} contains itself. Remove the alias.")
@@ -141,7 +133,7 @@ def _override(content: dict[str, Any], assignment: str) -> Key:
 
 def _explain(settings: type[BaseModel], fault: Mapping[str, Any]) -> str:
     if fault["type"] == "extra_forbidden":
-        keys = list(_fields(_section_at(settings, fault["loc"][:-1])))
+        keys = keys_at(settings, fault["loc"][:-1])
         return f"unknown key. {nearest(str(fault['loc'][-1]), keys)}"
     if fault["type"] == "missing":
         return "this key is required. Add it."
@@ -151,20 +143,3 @@ def _explain(settings: type[BaseModel], fault: Mapping[str, Any]) -> str:
     if fault["type"] in expected:
         return f"expected {expected[fault['type']]}, not {fault['input']!r}."
     return f"{fault['msg']}, not {fault['input']!r}."
-
-
-def _fields(settings: type[BaseModel]) -> dict[str, Any]:
-    return {field.alias or name: field.annotation for name, field in settings.model_fields.items()}
-
-
-def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _sections(argument)
-
-
-def _section_at(settings: type[BaseModel], key: Key) -> type[BaseModel]:
-    for part in key:
-        settings = next(_sections(_fields(settings).get(str(part))), settings)
-    return settings

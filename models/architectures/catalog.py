@@ -8,15 +8,15 @@ import linecache
 import sys
 import traceback
 from collections.abc import Mapping
-from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from ...features.errors import UsageError
+from ...features.hints import closest, keys_at
 from ...features.section import Section
 
 if TYPE_CHECKING:
@@ -99,25 +99,14 @@ def resolve_options(
         problem = error.errors()[0]
         keys = ("model", *problem["loc"])
         if problem["type"] == "extra_forbidden":
-            valid = _keys_at(kind.Options, problem["loc"][:-1])
-            nearest = get_close_matches(str(keys[-1]), [*valid, "name", "size", "file"], 1)
-            hint = f'Did you mean "{nearest[0]}"? ' if nearest else ""
+            valid = keys_at(kind.Options, problem["loc"][:-1])
+            meant = closest(str(keys[-1]), [*valid, "name", "size", "file"])
+            hint = f'Did you mean "{meant}"? ' if meant else ""
             reason = f"{name} has no such option. {hint}It takes: {', '.join(valid) or 'none'}"
         else:
             reason = problem["msg"].removeprefix("Value error, ")
             reason += f", not {problem['input']!r}" if problem["type"] != "value_error" else ""
         raise OptionError(f"{'.'.join(map(str, keys))}: {reason}.", keys) from None
-
-
-def _keys_at(section: type[BaseModel], path: tuple[str | int, ...]) -> list[str]:
-    """The keys of the section that lies at `path` inside `section`."""
-    for key in path:
-        if key in section.model_fields:
-            annotation = section.model_fields[str(key)].annotation
-            for inner in (annotation, *get_args(annotation)):
-                if isinstance(inner, type) and issubclass(inner, BaseModel):
-                    section = inner
-    return list(section.model_fields)
 
 
 @cache

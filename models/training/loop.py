@@ -14,9 +14,9 @@ from ...features.spec import FeatureSpec
 from ..allocator import keep_freed_memory
 from ..architectures.catalog import build_architecture
 from ..bundle import Bundle, Era, Manifest
-from ..config import ModelConfig
+from ..config import ModelConfig, Precision
 from ..encoder import Encoder
-from ..precision import Precision, choose_device, uses_bf16
+from ..precision import choose_device, uses_bf16
 from ..storage import Folder
 from ..tensor_files import staged
 from ..workers import Workers

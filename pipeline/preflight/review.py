@@ -1,6 +1,5 @@
 """Finds, in samples of the sources, the mistakes that would waste a run."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...features.config import IMPRESSION
+from ...features.hints import closest
 from ...features.labels import column_labels
 from ...features.spec import FeatureSpec
 from ...features.times import day_of
@@ -116,8 +116,7 @@ def _actions(spec: FeatureSpec, events: Sample) -> Iterator[Finding]:
     counted = [action for counter in spec.item_stats for action in counter.actions]
     for action in dict.fromkeys([*wanted, *spec.actions, *counted]):
         if action not in {*logged, *own, IMPRESSION}:
-            near = difflib.get_close_matches(action.lower(), [each.lower() for each in logged], 1)
-            meant = next((each for each in logged if each.lower() in near), None)
+            meant = closest(action, logged, str.lower)
             hint = (
                 f'Did you mean "{meant}"?'
                 if meant

@@ -3,13 +3,13 @@
 import datetime as dt
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from ...features.errors import UsageError
 from ...features.spec import FeatureSpec
+from ...models.config import Precision
 from ...models.records import Version
 from ..parts import read_parts, scratch, write_parts, write_whole
 from .holdout import describe, span_of
@@ -27,7 +27,7 @@ def write_predictions(
     output: Path,
     first: dt.date | None = None,
     last: dt.date | None = None,
-    precision: Literal["auto", "fp32", "bf16"] = "auto",
+    precision: Precision = "auto",
 ) -> int:
     """Features come from the version's own settings. Returns the number of rows."""
     spec = Recipe.of(record).spec

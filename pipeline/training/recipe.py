@@ -1,13 +1,12 @@
 """All the settings that decide what a training run makes."""
 
 import hashlib
-from typing import Literal
 
 import orjson
 
 from ...features.section import Section
 from ...features.spec import FeatureSpec
-from ...models.config import ModelConfig
+from ...models.config import ModelConfig, Precision
 from ...models.records import Version
 from ...models.training.config import TrainConfig
 
@@ -20,7 +19,7 @@ class Recipe(Section):
     spec: FeatureSpec
     model: ModelConfig
     train: TrainConfig
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Precision = "auto"
     source: str | None = None
     """The text of the user's own architecture."""
 

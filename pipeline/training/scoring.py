@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ...features.arrays import Floats, Ints, owners
 from ...features.samples import Samples
 from ...features.spec import FeatureSpec
+from ...models.config import Precision
 from ...models.metrics import Outcomes
 from ...models.records import TaskMetrics
 from ...models.storage import Folder
@@ -30,7 +31,7 @@ class Scorer:
     """A model as tasks are given it. A worker loads it once for all the tasks of one job."""
 
     bundle: Folder
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Precision = "auto"
     device: str = "cpu"
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -74,6 +75,9 @@ class Scores:
     def measure(self, task: str) -> TaskMetrics:
         by: Literal["request", "user"] = "request" if self.spec.requests else "user"
         return self.outcomes(task).measure(self.predicted(task), by, self.spec.sampled)
+
+    def metrics(self) -> dict[str, TaskMetrics]:
+        return {task: self.measure(task) for task in self.spec.labels}
 
     def paired(self, other: "Scores") -> tuple["Scores", "Scores"]:
         """The rows that both hold, in one order."""

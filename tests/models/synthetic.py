@@ -15,9 +15,8 @@ from rankline.features.samples import Bags, Fields, Samples
 from rankline.features.section import DAY_MS
 from rankline.features.spec import FeatureSpec
 from rankline.models.bundle import load_bundle
-from rankline.models.config import ModelConfig
+from rankline.models.config import ModelConfig, Precision
 from rankline.models.model import Model
-from rankline.models.precision import Precision
 from rankline.models.storage import Folder
 from rankline.models.training.config import TrainConfig
 from rankline.models.training.loop import train
