@@ -10,11 +10,20 @@ from ...features.errors import UsageError
 from ...models.registry import Registry
 from ..project import load_project
 from ..terminal import console
-from .options import DEFAULT_FILE, Date, FirstDay, LastDay, Overrides, ProjectFile
+from .options import (
+    DEFAULT_FILE,
+    Date,
+    FirstDay,
+    LastDay,
+    Overrides,
+    ParquetFile,
+    ProjectFile,
+    check_order,
+)
 
 
 def predict(
-    output: Annotated[Path, typer.Option("--output", "-o", help="The Parquet file to write.")],
+    output: ParquetFile,
     first: FirstDay = None,
     last: LastDay = None,
     version: Annotated[
@@ -29,8 +38,7 @@ def predict(
 ) -> None:
     """Write batch scores for logged impressions. Builds their samples and trains nothing."""
     project = load_project(file, overrides, check_model=False)
-    if first and last and first > last:
-        raise UsageError(f"--from {first} is after --to {last}. Swap them.")
+    check_order(first, last)
     if requests and (first or last or date):
         raise UsageError("The requests carry their own times. Leave out --from, --to and --date.")
     if requests and not requests.exists():

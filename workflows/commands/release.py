@@ -10,13 +10,11 @@ from ...models.registry import Registry
 from ..lock import exclusive
 from ..project import load_project
 from ..terminal import console
-from .options import DEFAULT_FILE, Overrides, ProjectFile
+from .options import DEFAULT_FILE, Overrides, ProjectFile, parse_day
 
 
 def release(
-    day: Annotated[
-        dt.date, typer.Argument(parser=dt.date.fromisoformat, metavar="DAY", help="As 2026-03-14.")
-    ],
+    day: Annotated[dt.date, typer.Argument(parser=parse_day, metavar="DAY", help="As 2026-03-14.")],
     file: ProjectFile = DEFAULT_FILE,
     overrides: Overrides = None,
 ) -> None:
