@@ -9,7 +9,6 @@ Under `models/` in the workspace:
 """
 
 import datetime as dt
-import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -150,7 +149,7 @@ class Registry:
 
         return self.move(reason, change)
 
-    def rollback(self, reason: str = "rolled back") -> Routing:
+    def rollback(self) -> Routing:
         """Returns to the champion before this one. Done again, it goes further back."""
 
         def change(old: Routing) -> dict[str, Any]:
@@ -161,7 +160,7 @@ class Registry:
                 )
             return _crowned(old, old.previous, old.earlier[:-1])
 
-        return self.move(reason, change)
+        return self.move("rolled back", change)
 
     def set_canary(self, version: str | None, share: float = 0.0, reason: str = "") -> Routing:
         """Gives a version a share of the users. None, or a share of 0, ends the canary."""
@@ -176,7 +175,7 @@ class Registry:
 
         return self.move(reason or "canary changed", change)
 
-    def set_shadow(self, version: str | None, reason: str = "shadow changed") -> Routing:
+    def set_shadow(self, version: str | None) -> Routing:
         """Has a version score requests without answering them. None ends that."""
 
         def change(old: Routing) -> dict[str, Any]:
@@ -184,7 +183,7 @@ class Registry:
                 _require_other_champion(old, version)
             return {"shadow": version}
 
-        return self.move(reason, change)
+        return self.move("shadow changed", change)
 
     def prune(self, keep: int) -> list[str]:
         """Deletes all but the newest `keep` versions and those that routing needs."""
@@ -211,22 +210,13 @@ class Registry:
         going = [version for version in self.move("pruned", change).pruned if version in claimed]
         for version in going:
             self.folder.delete(f"records/{version}.json")
-            clear(self.files(version))
+            self.files(version).clear()
             self.folder.delete(f"claims/{version}")
         return [version for version in going if version in records]
 
     def _numbers(self, name: str) -> list[int]:
         stems = (file.removesuffix(".json") for file in (self.folder / name).files())
         return sorted(int(stem) for stem in stems if stem.isdigit())
-
-
-def clear(folder: Folder) -> None:
-    """Deletes a folder and all below it, if it is there."""
-    if folder.local is None:
-        for name in folder.files():
-            folder.delete(name)
-    elif folder.local.exists():
-        shutil.rmtree(folder.local)
 
 
 def _crowned(old: Routing, version: str, earlier: tuple[str, ...]) -> dict[str, Any]:

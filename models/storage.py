@@ -1,5 +1,6 @@
 """A folder on local disk or S3, with the atomic writes that shared state relies on."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,6 +62,18 @@ class Folder:
         if self.local and not self.local.is_dir():
             return []
         return sorted(entry["path"] for entry in obstore.list(self._store()).collect())
+
+    def children(self) -> list[str]:
+        """The names of the files, and of the folders that hold any, right below this one."""
+        return sorted({name.partition("/")[0] for name in self.files()})
+
+    def clear(self) -> None:
+        """Deletes this folder and all below it, if it is there."""
+        if self.local is None:
+            for name in self.files():
+                self.delete(name)
+        elif self.local.exists():
+            shutil.rmtree(self.local)
 
     def delete(self, name: str) -> None:
         if self.local:

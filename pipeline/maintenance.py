@@ -53,7 +53,7 @@ def vacuum(workspace: Folder, spec: str, models: Sequence[Data], grace_ms: int) 
     freed = sum(clean_table(workspace, name).vacuum(kept, grace_ms) for name, kept in clean.items())
 
     samples = workspace / "samples"
-    for name in sorted({path.partition("/")[0] for path in samples.files()}):
+    for name in samples.children():
         table, kept = Table(samples / name), {each.samples for each in models if each.spec == name}
         if name == spec or kept or table.changed_at() > time.time() * 1000 - grace_ms:
             freed += table.vacuum(kept, grace_ms)
@@ -62,9 +62,7 @@ def vacuum(workspace: Folder, spec: str, models: Sequence[Data], grace_ms: int) 
         if table.files():
             table.clear(Manifest().model_dump_json().encode())
         freed += table.vacuum(())
-        summaries = workspace / "summaries" / name
-        for path in summaries.files():
-            summaries.delete(path)
+        (workspace / "summaries" / name).clear()
     return freed
 
 

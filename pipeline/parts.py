@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from ..features.errors import UsageError
 from ..features.progress import Progress, silent
-from ..models.registry import clear
 from ..models.storage import Folder
 from .tasks import TaskRunner
 
@@ -27,14 +26,14 @@ def scratch(workspace: Folder, name: str) -> Iterator[Folder]:
     """A new folder that all nodes see, gone after the block."""
     root, now = workspace / "scratch", int(time.time())
     # Steps run side by side, so only its age tells that a killed run left a folder behind.
-    for other in {file.partition("/")[0] for file in root.files()}:
+    for other in root.children():
         if other < str(now - _ABANDONED_SECONDS):
-            clear(root / other)
+            (root / other).clear()
     folder = root / f"{now}-{name}-{uuid.uuid4().hex[:8]}"
     try:
         yield folder
     finally:
-        clear(folder)
+        folder.clear()
 
 
 def write_parts(
@@ -45,7 +44,7 @@ def write_parts(
     progress: Progress = silent,
 ) -> int:
     """Replaces what the folder holds with each task's table. Returns the number of rows."""
-    clear(folder)
+    folder.clear()
     return sum(run(partial(_write_part, make, folder), list(enumerate(tasks)), progress))
 
 

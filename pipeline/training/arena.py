@@ -8,7 +8,6 @@ from itertools import groupby
 from ...features.errors import RanklineError
 from ...features.spec import FeatureSpec
 from ...models.records import Record, Span
-from ...models.registry import clear
 from ...models.storage import Folder
 from ...models.training.reports import Summary
 from ..samples.table import SampleTable
@@ -78,9 +77,8 @@ class Arena:
         return outcomes
 
     def drop_earlier(self) -> None:
-        for name in {file.partition("/")[0] for file in self.folder.files()} - self._used:
-            if name != "baseline":
-                clear(self.folder / name)
+        for name in set(self.folder.children()) - self._used - {"baseline"}:
+            (self.folder / name).clear()
 
     def _finish(self, fit: Fit, summary: Summary, holdout: Span, with_costs: bool) -> None:
         compute, rows = self.snapshot.compute, Rows.of(fit.rows.table, holdout)

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from ...features.errors import RanklineError
 from ...models.records import CurvePoint, Data, Training, Version
-from ...models.registry import clear
 from ...models.storage import Folder
 from ...models.training.reports import Summary
 from ..samples.table import SampleTable
@@ -118,7 +117,7 @@ def make_version(
 
 
 def _copy(source: Folder, target: Folder) -> None:
-    clear(target)
+    target.clear()
     (filesystem, origin), (_, destination) = source.arrow(), target.arrow()
     if target.local:
         filesystem.create_dir(destination)
