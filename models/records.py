@@ -76,6 +76,11 @@ class TaskMetrics(Record):
     sampled: bool = False
     """The negatives were sampled, so the figures compare models but are not those of traffic."""
 
+    @property
+    def loss(self) -> float | None:
+        """The log loss, or a numeric label's RMSE."""
+        return self.rmse if self.logloss is None else self.logloss
+
 
 class Difference(Record):
     """One model minus another on the same rows, with paired intervals."""

@@ -16,6 +16,7 @@ from ..pipeline.ingest.schema import plan_reading
 from ..pipeline.preflight.estimates import estimate
 from ..pipeline.preflight.review import Finding, label_means, review
 from ..pipeline.preflight.sample import VALUES, Sample, take_sample
+from ..pipeline.training.holdout import needs_time, with_default
 from ..pipeline.training.resources import allot
 from .project import Project
 from .workflow import load_workflow
@@ -55,7 +56,7 @@ def plan_lines(project: Project, samples: Mapping[str, Sample]) -> Iterator[str]
     counts = [sum(map(len, vars(side).values())) for side in (layout.user, layout.candidate)]
     history = f", {spec.history_length} actions of history" if spec.history_actions else ""
     yield _line("features", f"{counts[0]} of the user, {counts[1]} of each candidate{history}")
-    holdout = train.holdout or ("1d" if spec.timed else 0.1)
+    holdout = with_default(train.holdout, spec.timed)
     yield _line(
         "model",
         f"{project.model.name} {project.model.size} on {_about(sizes.candidates)} rows; "
@@ -72,19 +73,16 @@ def plan_lines(project: Project, samples: Mapping[str, Sample]) -> Iterator[str]
 
 
 def _holdout(project: Project, shown: Sample) -> Iterator[Finding]:
-    holdout = project.train.holdout
+    holdout = with_default(project.train.holdout, shown.reading.timed)
     if not shown.reading.timed:
         if isinstance(holdout, str):
-            yield Finding(
-                f"train.holdout is {holdout}, but the impressions have no time. "
-                "Give a share such as 0.1, or set sources.impressions.time."
-            )
-    elif shown.whole and len(shown.rows) and not isinstance(holdout, float):
+            yield Finding(needs_time(holdout))
+    elif shown.whole and len(shown.rows) and isinstance(holdout, str):
         ends = pc.min_max(shown.rows["time"]).as_py().values()
         first, last = (day_of(each, project.timezone) for each in ends)
-        if milliseconds(holdout or "1d") > (last - first).days * DAY_MS:
+        if milliseconds(holdout) > (last - first).days * DAY_MS:
             yield Finding(
-                f"The impressions run from {first} to {last}, so a holdout of {holdout or '1d'} "
+                f"The impressions run from {first} to {last}, so a holdout of {holdout} "
                 "leaves no day to train on. Add earlier logs, or shorten train.holdout.",
             )
 

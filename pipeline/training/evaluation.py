@@ -67,11 +67,11 @@ def _measure(folder: Folder, spec: FeatureSpec, tables: CleanTables, span: Span)
                 f'The model gives "{task}" scores that are not finite, so it cannot be used. '
                 "Lower train.learning_rate, or set precision to fp32."
             )
-    metrics = _tasks(scores)
+    metrics = scores.metrics()
     by_day: dict[dt.date, dict[str, TaskMetrics]] = {}
     for day in span.days if spec.timed else ():
         rows = np.flatnonzero(scores.columns["day"] == day.toordinal())
-        by_day[day] = metrics if len(rows) == len(scores) else _tasks(scores.take(rows))
+        by_day[day] = metrics if len(rows) == len(scores) else scores.take(rows).metrics()
     curves = {
         task: scores.outcomes(task).calibration_curve(scores.predicted(task))
         for task in spec.labels
@@ -82,12 +82,8 @@ def _measure(folder: Folder, spec: FeatureSpec, tables: CleanTables, span: Span)
     sliced: dict[str, dict[str, dict[str, TaskMetrics]]] = defaultdict(dict)
     for by, value, rows in slices(spec, scores.columns, texts):
         if len(rows):
-            sliced[by][value] = _tasks(scores.take(rows))
+            sliced[by][value] = scores.take(rows).metrics()
     return Evaluation(metrics=metrics, by_day=by_day, slices=sliced, calibration=curves)
-
-
-def _tasks(scores: Scores) -> dict[str, TaskMetrics]:
-    return {task: scores.measure(task) for task in scores.spec.labels}
 
 
 def _importance(scorer: Scorer, rows: Rows) -> tuple[tuple[Importance, ...], int]:

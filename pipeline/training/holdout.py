@@ -41,6 +41,18 @@ class Split:
         return _split(table, list(self.training.days), rows, holdout)
 
 
+def with_default(holdout: str | float | None, timed: bool) -> str | float:
+    return holdout or ("1d" if timed else 0.1)
+
+
+def needs_time(holdout: str) -> str:
+    """What to say of a holdout in days on a table that has none."""
+    return (
+        f"train.holdout is {holdout}, but the impressions have no time. "
+        "Give a share such as 0.1, or set sources.impressions.time."
+    )
+
+
 def span_of(table: SampleTable, days: Iterable[dt.date]) -> Span:
     return Span(days={day: table.days()[day].digest for day in days})
 
@@ -62,11 +74,12 @@ def _split(
             "Check the label's column, or that the events cover its whole window; "
             "also check --date, and the days that `rankline status` shows as quarantined."
         )
+    holdout = with_default(holdout, table.spec.timed)
     if table.spec.timed:
-        split = _by_day(table, days, holdout or "1d")
+        split = _by_day(table, days, holdout)
         size = sum(table.days()[day].candidates for day in split.holdout.days)
     else:
-        size = _last_rows(rows, holdout or 0.1)
+        size = _last_rows(rows, holdout)
         whole = span_of(table, days).days
         ends = ((0, rows - size), (rows - size, rows))
         split = Split(*(Span(days=whole, positions=positions) for positions in ends))
@@ -98,10 +111,7 @@ def _by_day(table: SampleTable, days: list[dt.date], holdout: str | float) -> Sp
 
 def _last_rows(rows: int, holdout: str | float) -> int:
     if isinstance(holdout, str):
-        raise UsageError(
-            f"train.holdout is {holdout}, but the impressions have no time. "
-            "Give a share such as 0.1, or set sources.impressions.time."
-        )
+        raise UsageError(needs_time(holdout))
     size = round(rows * holdout)
     if not 0 < size < rows:
         raise UsageError(

@@ -141,8 +141,7 @@ def _ranked(
 
 
 def _measure(scored: Scored) -> dict[str, TaskMetrics]:
-    scores = scored.read()
-    return {task: scores.measure(task) for task in scores.spec.labels}
+    return scored.read().metrics()
 
 
 def _differences(pair: tuple[Scored, Scored]) -> dict[str, Difference]:
@@ -158,8 +157,7 @@ def _main(metrics: Mapping[str, TaskMetrics]) -> TaskMetrics:
 
 
 def _loss(measured: TaskMetrics | None) -> float:
-    measured = measured or TaskMetrics()
-    loss = measured.rmse if measured.logloss is None else measured.logloss
+    loss = measured.loss if measured else None
     return math.inf if loss is None or math.isnan(loss) else loss
 
 

@@ -75,8 +75,7 @@ def _print_versions(registry: Registry) -> None:
     for version in shown:
         head = [version.version, version.model, roles.get(version.version) or _verdict(version)]
         for task, measured in version.metrics.items():
-            loss = measured.rmse if measured.logloss is None else measured.logloss
-            figures = (measured.auc, measured.gauc, loss, measured.calibration)
+            figures = (measured.auc, measured.gauc, measured.loss, measured.calibration)
             table.add_row(*head, task, *("-" if x is None else f"{x:.4f}" for x in figures))
             head = ["", "", ""]
         if not version.metrics:
