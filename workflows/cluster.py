@@ -56,7 +56,7 @@ def _set_defaults(variables: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def ray_session(cpus: int | None = None, address: str | None = None) -> Iterator[None]:
+def ray_session(address: str | None = None) -> Iterator[None]:
     """Has Ray up inside the block. A Ray that this call started is gone after it."""
     if ray_address():
         yield
@@ -70,7 +70,7 @@ def ray_session(cpus: int | None = None, address: str | None = None) -> Iterator
         else:
             directory = stack.enter_context(private_directory())
             stack.callback(_shut_down)
-            _start(directory, cpus)
+            _start(directory)
         if callable(on_termination):  # Ray's own handler ends the process without unwinding.
             signal.signal(signal.SIGTERM, on_termination)
         yield
@@ -131,7 +131,7 @@ def _shut_down() -> None:
         ray.shutdown(wait_for_processes=True)
 
 
-def _start(directory: Path, cpus: int | None) -> None:
+def _start(directory: Path) -> None:
     import ray
     from ray._private import ray_constants
 
@@ -140,7 +140,6 @@ def _start(directory: Path, cpus: int | None) -> None:
     with private_home(directory), warnings.catch_warnings(action="ignore"):
         ray.init(
             address="local",
-            num_cpus=cpus,
             include_dashboard=False,
             _temp_dir=str(directory),
             **_logging(),

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from rankline.features.section import DAY_MS
 from rankline.models.records import Version
 from rankline.models.registry import Registry
 from rankline.pipeline.ingest.job import ingest
@@ -19,10 +20,9 @@ from rankline.pipeline.training.snapshot import Compute
 from rankline.workflows.project import Project, load_project
 from rankline.workflows.step import StepContext, StepResult
 from rankline.workflows.steps import evaluate, gate, refit, train
+from tests.pipeline.raw_logs import day
 
 ROWS = 1500
-DAY_MS = 86_400_000
-_START = dt.date(2025, 3, 1)
 _APPEAL = np.random.default_rng(0).normal(0, 1.5, 30)
 
 SETTINGS = {
@@ -40,10 +40,6 @@ SETTINGS = {
     "gate": {"skew": False, "loss_margin": 0.03, "auc_margin": 0.01},
     "precision": "fp32",
 }
-
-
-def day(number: int) -> dt.date:
-    return _START + dt.timedelta(number)
 
 
 def impressions(number: int, rows: int = ROWS, seed: int = 0) -> dict[str, np.ndarray]:
