@@ -15,18 +15,7 @@ def select(samples: Samples, keep: Flags) -> Samples:
         return samples
     rows = np.flatnonzero(keep)
     offsets = np.searchsorted(rows, samples.candidate_offsets)
-    thinned = replace(
-        samples,
-        candidate_offsets=offsets,
-        candidate=samples.candidate.take(rows),
-        time=samples.time[rows],
-        visible=samples.visible[rows],
-        labels=samples.labels[rows],
-        weight=samples.weight[rows],
-        group=samples.group[rows],
-        key=samples.key[rows],
-    )
-    return thinned.take(np.flatnonzero(np.diff(offsets)))
+    return samples.with_candidates(rows, offsets).take(np.flatnonzero(np.diff(offsets)))
 
 
 def downsample(samples: Samples, keep_share: float, seed: int = 0) -> Samples:

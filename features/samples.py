@@ -5,7 +5,7 @@ Shapes: S samples, T history tokens, C candidates, R rows of either side, L labe
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,13 @@ class Samples:
             history_offsets=history_offsets,
             candidate_offsets=candidate_offsets,
             **chosen,
+        )
+
+    def with_candidates(self, rows: Ints, offsets: Ints) -> "Samples":
+        """The same users and histories, with the candidates `rows` dealt to them by `offsets`."""
+        chosen = {name: getattr(self, name)[rows] for name in _CANDIDATE}
+        return replace(
+            self, candidate_offsets=offsets, candidate=self.candidate.take(rows), **chosen
         )
 
     @staticmethod

@@ -44,17 +44,9 @@ def measure_costs(scorer: Scorer, rows: Rows) -> Costs:
 
 def _typical_request(samples: Samples) -> Samples:
     """The user with the median history, and candidates borrowed from the others."""
-    by_length = np.argsort(np.diff(samples.history_offsets), kind="stable")
-    user = samples.take(by_length[len(samples) // 2 :][:1])
+    median = np.argsort(np.diff(samples.history_offsets), kind="stable")[len(samples) // 2]
     rows = np.arange(REQUEST_CANDIDATES) % samples.candidates
-    return replace(
-        user,
-        candidate_offsets=np.array([0, len(rows)]),
-        candidate=samples.candidate.take(rows),
-        time=np.full(len(rows), user.time[-1]),
-        visible=np.full(len(rows), user.visible[-1]),
-        labels=samples.labels[rows],
-        weight=samples.weight[rows],
-        group=samples.group[rows],
-        key=samples.key[rows],
-    )
+    offsets = len(rows) * (np.arange(len(samples) + 1) > median)
+    last = np.full(len(rows), samples.candidate_offsets[median + 1] - 1)
+    request = samples.with_candidates(rows, offsets).take(np.array([median]))
+    return replace(request, time=samples.time[last], visible=samples.visible[last])
