@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import Ints
 from .draft import Draft, expand
-from .ids import MISSING, hash_id, hash_ids
+from .ids import MISSING, hash_id
 from .kernel import Moments, Timelines, count_past, cut_history
 from .samples import Fields, Samples
 from .sorting import LATEST, order_by, run_starts
@@ -49,7 +49,8 @@ def request_samples(
     the candidates, and `statistics` must be those of the request's day. A user of None is
     anonymous.
     """
-    size, user_hash, now = len(items), hash_ids([user]), np.array([time], np.int64)
+    size, now = len(items), np.array([time], np.int64)
+    user_hash = np.array([hash_id(user or "")], np.int64)
     positions, actions = _ordered(spec, timeline, time)
     action_times = timeline.time[positions]
 

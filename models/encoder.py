@@ -50,7 +50,7 @@ class Encoded:
         inputs = self.inputs
         rest = replace(
             inputs,
-            history_offsets=torch.tensor([0, len(inputs.history_visible) - tokens]),
+            history_offsets=torch.from_numpy(np.array([0, len(inputs.history_visible) - tokens])),
             history_visible=inputs.history_visible[tokens:],
             values=replace(inputs.values, history_TF=inputs.values.history_TF[tokens:]),
         )

@@ -15,7 +15,7 @@ import orjson
 from ..features.arrays import Ints
 from ..features.errors import UsageError
 from ..features.fields import posted_fields
-from ..features.ids import MISSING, hash_ids
+from ..features.ids import MISSING, hash_id, hash_ids
 from ..features.request import Timeline, request_samples
 from ..features.samples import Fields, Samples
 from ..features.sorting import LATEST
@@ -53,7 +53,7 @@ class Query:
 
     @cached_property
     def user_hash(self) -> int:
-        return MISSING if self.user is None else int(hash_ids([self.user])[0])
+        return hash_id(self.user or "")
 
     @cached_property
     def _item_columns(self) -> set[str]:

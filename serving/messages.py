@@ -16,6 +16,8 @@ MAX_ID_LENGTH = 4096
 _STRICT = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 # Pydantic puts a union member's tag into the place of an error; this one marks it for removal.
 _MEMBER = Tag("|")
+# By default every member is tried, and each failure copies the value: slow for 200 candidates.
+_FIRST_FIT = Field(union_mode="left_to_right")
 _Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), _MEMBER]
 _Text = Annotated[str, _MEMBER]
 _Whole = Annotated[int, _MEMBER]
@@ -24,7 +26,7 @@ _Real = Annotated[float, AllowInfNan(False), _MEMBER]
 Id = _Name | _Whole | _Real
 Time = _Whole | _Real | _Name
 Scalar = _Text | _Whole | _Real | Annotated[bool, _MEMBER] | None
-Value = Scalar | Annotated[list[Scalar], _MEMBER]
+Value = Annotated[Scalar | Annotated[list[Scalar], _MEMBER], _FIRST_FIT]
 
 
 class BadRequest(UsageError):
@@ -60,11 +62,14 @@ class Candidate(TypedDict):
     """Context columns of this item alone; they override the request's."""
 
 
+_Item = Annotated[_Name | Annotated[Candidate, _MEMBER] | _Whole | _Real, _FIRST_FIT]
+
+
 class UserlessRankRequest(BaseModel):
     model_config = _STRICT
 
     user: Id | None = None
-    items: Annotated[list[Id | Annotated[Candidate, _MEMBER]], Field(max_length=MAX_CANDIDATES)]
+    items: Annotated[list[_Item], Field(max_length=MAX_CANDIDATES)]
     context: dict[str, Value] = {}
     """Context columns by name. Those that the model does not use are ignored."""
     time: Time | None = None

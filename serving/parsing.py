@@ -45,18 +45,21 @@ def query_of(request: UserlessRankRequest, settings: Settings) -> Query:
 
 
 def events_of(events: Sequence[Event], settings: Settings) -> PostedEvents:
-    zone, items = settings.timezone, [text_of(event["item"]) for event in events]
+    zone, users = settings.timezone, [_user(event["user"], settings) for event in events]
+    kinds, items, ids = (
+        [text_of(event.get(field)) for event in events] for field in ("action", "item", "id")
+    )
+    # A call costs more than a few events' hashes do, and so does a null, which hashes as "".
+    hashes = hash_ids([text or "" for text in (*users, *kinds, *items, *ids)]).reshape(4, -1)
     actions = np.zeros((len(events), POSTED_WIDTH), np.int64)
-    actions[:, USER] = hash_ids([_user(event["user"], settings) for event in events])
-    actions[:, ACTION] = hash_ids([text_of(event["action"]) for event in events])
-    actions[:, ITEM] = hash_ids(items)
+    actions[:, USER], actions[:, ACTION], actions[:, ITEM], id_hashes = hashes
     actions[:, TIME] = past_times([event.get("time") for event in events], "events.{}.time", zone)
     arrivals = times_of(
         [event.get("arrival") for event in events], "events.{}.arrival", zone, -(2**62)
     )
     actions[:, ARRIVAL] = np.maximum(actions[:, TIME], np.array(arrivals, np.int64))
     names = {key: item for key, item in zip(actions[:, ITEM].tolist(), items, strict=True) if item}
-    return PostedEvents(actions, hash_ids([text_of(event.get("id")) for event in events]), names)
+    return PostedEvents(actions, id_hashes, names)
 
 
 def past_times(values: Sequence[Time | None], field: str, zone: str) -> list[int]:

@@ -80,15 +80,21 @@ class Ranker:
     def ranking(self, scored: Scored, top_k: int | None, why: Explanation | None) -> Ranking:
         """Items with equal scores keep the order of the request."""
         order = np.argsort(-scored.scores, kind="stable")[: min(top_k or 2**31, 2**31)]
-        ids, tasks = scored.built.query.items, self.tasks
-        rows = order.tolist(), scored.scores[order].tolist(), scored.predictions[order].tolist()
+        ids, places = scored.built.query.items, order.tolist()
+        # Task by task, which takes half the time of a `dict(zip(...))` for each item.
+        by_task: list[dict[str, float]] = [{} for _ in places]
+        for task, column in zip(self.tasks, scored.predictions[order].T.tolist(), strict=True):
+            for own, prediction in zip(by_task, column, strict=True):
+                own[task] = prediction
         items: list[RankedItem] = [
-            {"item": ids[place], "score": score, "scores": dict(zip(tasks, each, strict=True))}
-            for place, score, each in zip(*rows, strict=True)
+            {"item": ids[place], "score": score, "scores": own}
+            for place, score, own in zip(
+                places, scored.scores[order].tolist(), by_task, strict=True
+            )
         ]
         if why is None:
             return {"version": self.version, "items": items}
-        for place, item in zip(rows[0], items, strict=True):
+        for place, item in zip(places, items, strict=True):
             item["features"] = why.items[place]
         return {"version": self.version, "items": items, "features": why.user}
 

@@ -182,9 +182,9 @@ class EmbeddedBackend:
                 deleted = db.execute(query, (value,)).rowcount
 
     def _value(self, query: str, *arguments: object) -> bytes | None:
-        with self._transaction("BEGIN") as db:
-            row = db.execute(query, arguments).fetchone()
-        return row[0] if row else None
+        with self._guarded():
+            rows = self._connection().execute(query, arguments).fetchall()
+        return rows[0][0] if rows else None
 
     @contextmanager
     def _transaction(self, begin: str = "BEGIN IMMEDIATE") -> Iterator[sqlite3.Connection]:
