@@ -1,6 +1,5 @@
 """What the readers of all formats share: opening a file, finding columns, and a batch of rows."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from ...features.arrays import Ints
 from ...features.errors import RanklineError, UsageError
+from ...features.hints import closest
 from .listing import SourceFile, locate
 from .schema import Reading
 
@@ -115,9 +115,8 @@ def find_columns(file: SourceFile, wanted: Iterable[str], present: Sequence[str]
 
 
 def missing_column(path: str, name: str, present: Sequence[str], setting: str) -> UsageError:
-    plain = {plain_name(each): each for each in present}
-    near = difflib.get_close_matches(plain_name(name), plain, n=1)
-    hint = f' Did you mean "{plain[near[0]]}"?' if near else ""
+    meant = closest(name, present, plain_name)
+    hint = f' Did you mean "{meant}"?' if meant else ""
     shown = ", ".join(each[:40] for each in present[:30]) + (", ..." if len(present) > 30 else "")
     return UsageError(
         f'{path} has no column "{name}".{hint}\nIts columns: {shown}\nCorrect {setting}.'
