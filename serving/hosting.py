@@ -13,8 +13,9 @@ from ray import serve
 from ..features.errors import RanklineError, UsageError
 from .environment import HAPROXY, serve_environment
 from .nodes import check_host, check_nodes, check_port, check_resources, node_addresses
-from .replica import APP_NAME, Description, application, http_address
+from .replica import APP_NAME, Description, application, http_address, last_digest
 from .settings import Settings
+from .tokens import own_digest
 
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _ANSWER_SECONDS = 60
@@ -32,6 +33,12 @@ def running() -> Description | None:
     except (ray.exceptions.RayError, serve.exceptions.RayServeException, TimeoutError):
         return None
     return found
+
+
+def kept_digest() -> str | None:
+    """This process's token, or else that of the cluster's app, whatever state the app is in."""
+    exists = http_address() and APP_NAME in serve.status().applications
+    return own_digest() or (last_digest() if exists else None)
 
 
 def start(settings: Settings, host: str, port: int, digest: str | None) -> str:

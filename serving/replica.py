@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray import serve
+from ray.experimental import internal_kv
 from starlette.types import ASGIApp
 
 from .config import Autoscaling
@@ -14,6 +15,7 @@ from .settings import Settings
 from .tokens import own_digest
 
 APP_NAME = "rankline"
+_DIGEST_KEY = b"rankline/token-digest"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ def http_address() -> tuple[str, int] | None:
     return None if client is None else (client.http_config.host, client.http_config.port)
 
 
+def last_digest() -> str | None:
+    """The token digest of the replica that started last on this cluster, alive or not."""
+    return (internal_kv._internal_kv_get(_DIGEST_KEY) or b"").decode() or None
+
+
 class Replica:
     """Ray sends it requests only after `__init__`, which ends with a warm champion."""
 
@@ -44,6 +51,7 @@ class Replica:
         from .endpoint import Endpoint
 
         self._digest = digest or own_digest()
+        internal_kv._internal_kv_put(_DIGEST_KEY, (self._digest or "").encode())
         if address := http_address():
             check_host(address[0], self._digest)
         check_nodes(settings)

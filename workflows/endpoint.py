@@ -65,8 +65,7 @@ def serving(project: Project, port: int | None = None, host: str = "127.0.0.1") 
     settings = settings_of(project)
     if address := http_address():
         # The cluster's own endpoint is not this block's to move or to stop.
-        now = hosting.running()
-        yield hosting.start(settings, *address, own_digest() or (now.digest if now else None))
+        yield hosting.start(settings, *address, hosting.kept_digest())
         return
     try:
         yield hosting.start(settings, host, port or free_port(), own_digest())

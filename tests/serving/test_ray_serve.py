@@ -180,6 +180,21 @@ def test_deploy_starts_a_detached_endpoint_and_later_leaves_it_running(shop, hos
 
 
 @pytest.mark.slow
+def test_deploy_keeps_the_token_of_an_endpoint_that_is_not_well(shop, hosting, monkeypatch):
+    port = free_port()
+    project = shop.but("serve.detached=true", f"serve.port={port}").project
+    corrupt(shop, "1")
+    monkeypatch.setenv("RANKLINE_TOKEN", "secret")
+    with pytest.raises(RanklineError, match="did not start"):
+        deploy.run(StepContext(project))
+    monkeypatch.delenv("RANKLINE_TOKEN")
+    deploy.run(StepContext(project, outputs={"version": "2", "passed": True}))
+    with connect(port, "secret") as client, connect(port) as stranger:
+        assert rank(client)["version"] == "2"
+        assert stranger.post("/v1/rank", json={}).status_code == 401
+
+
+@pytest.mark.slow
 def test_new_settings_replace_the_replicas_with_no_failed_request(shop, hosting, redis_url):
     port, stop = free_port(), threading.Event()
     (

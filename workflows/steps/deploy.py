@@ -3,7 +3,6 @@
 import os
 
 from ...models.registry import Registry
-from ...serving.tokens import own_digest
 from ..endpoint import check_cluster, check_servable, published
 from ..endpoint_settings import settings_of
 from ..project import Project
@@ -48,11 +47,9 @@ def _move_champion(context: StepContext) -> tuple[bool, str]:
 
 
 def _keep_running(project: Project) -> str:
-    """An endpoint that is up keeps its address and, unless given another, its token."""
+    """An endpoint, well or not, keeps its address and, unless given another, its token."""
     from ...serving import hosting
     from ...serving.replica import http_address
 
-    now = hosting.running()
     host, port = http_address() or (project.serve.host, project.serve.port)
-    digest = own_digest() or (now.digest if now else None)
-    return hosting.start(settings_of(project), host, port, digest)
+    return hosting.start(settings_of(project), host, port, hosting.kept_digest())
