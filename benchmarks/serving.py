@@ -6,13 +6,16 @@ The traffic is a simulated day in order: the requests of the users with a full h
 with random items to the size under test, and before each the actions since that user's last one.
 Those posts take their share of the time but are not counted as requests. The client runs on the
 same cores. The peer has the same weights, precision, store and feature code, behind FastAPI and
-Ray Serve's default proxy, with no cache.
+Ray Serve's default proxy, with no cache. It and Rankline without its cache are measured at the
+sizes in `--compare`; of the rest of the day they get the events alone.
 """
 
 import argparse
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import httpx
@@ -21,11 +24,16 @@ import polars as pl
 
 from benchmarks.serving_load import message, metric, prepare, published, send
 from rankline.features.simulator import Simulation
+from rankline.serving import hosting
 from rankline.serving.environment import free_port
+from rankline.serving.messages import MAX_EVENTS
 from rankline.workflows.cluster import ray_session
 from rankline.workflows.endpoint import serving
 from rankline.workflows.endpoint_settings import settings_of
 from rankline.workflows.project import Project
+
+FULL_SIZE = 500
+"""Larger requests are measured on proportionally fewer."""
 
 Visit = tuple[dict, list[dict]]
 """A request, and its user's actions that have not been posted before it."""
@@ -79,10 +87,10 @@ def stock(project: Project) -> Iterator[str]:
         serve.run(Stock.bind(settings_of(project)))
         yield f"http://127.0.0.1:{port}"
     finally:
-        serve.shutdown()
+        hosting.stop()
 
 
-def last_day(simulation: Simulation, history: int) -> list[Visit]:
+def last_day(simulation: Simulation, history: int, limit: int) -> list[Visit]:
     logs, day = simulation.directory / "logs", simulation.days[-1]
     earlier = pl.read_parquet([logs / f"events/{each}.parquet" for each in simulation.days[:-1]])
     users = earlier["user_id"].value_counts().filter(pl.col("count") >= history)["user_id"]
@@ -100,7 +108,7 @@ def last_day(simulation: Simulation, history: int) -> list[Visit]:
     for action in actions.rename(names).sort("time", descending=True).to_dicts():
         waiting.setdefault(action["user"], []).append(action)
     visits = []
-    for rows in shown.sort("ts").partition_by("request_id"):
+    for rows in shown.sort("ts").partition_by("request_id")[:limit]:
         user, time, due = rows["user_id"][0], rows["ts"][0], []
         while waiting[user][-1]["time"] < time:
             due.append(waiting[user].pop())
@@ -137,13 +145,23 @@ def conversations(
     return messages
 
 
+def lengths(options) -> list[int]:
+    """The requests of the warm-up, then of each size's two measurements."""
+    shares = [min(1, FULL_SIZE / size) for size in options.candidates for _ in range(2)]
+    return [math.ceil(options.requests * share) for share in (1, *shares)]
+
+
 def measure(name: str, url: str, visits: list[Visit], catalog: list, options) -> dict[int, float]:
-    """Every server gets the same stretch of the day for the same size."""
-    stretches = iter(np.array_split(np.arange(len(visits)), 1 + 2 * len(options.candidates)))
+    """Every server gets the same stretch of the day for the same size, after the same events."""
+    stretches = (visits[start:stop] for start, stop in pairwise([0, *accumulate(lengths(options))]))
 
     def run(size: int, connections: int) -> tuple[list[float], float]:
-        stretch = [visits[each] for each in next(stretches)]
-        return send(url, conversations(stretch, catalog, size, connections))
+        return send(url, conversations(next(stretches), catalog, size, connections))
+
+    def skip() -> None:
+        actions = [action for _, due in next(stretches) for action in due]
+        parts = (actions[at : at + MAX_EVENTS] for at in range(0, len(actions), MAX_EVENTS))
+        send(url, [[message("/v1/events", {"events": part}) for part in parts]])
 
     def lookups() -> np.ndarray:
         results = ("hit", "miss") if name == "rankline" else ()
@@ -152,6 +170,9 @@ def measure(name: str, url: str, visits: list[Visit], catalog: list, options) ->
     run(200, options.connections)
     rates = {}
     for size in options.candidates:
+        if name != "rankline" and size not in options.compare:
+            skip(), skip()
+            continue
         before = lookups()
         p50, p99 = np.quantile(run(size, 1)[0], [0.5, 0.99]) * 1000
         answered, seconds = run(size, options.connections)
@@ -170,19 +191,24 @@ def main() -> None:
     parser.add_argument("--users", type=int, default=400)
     parser.add_argument("--history", type=int, default=256, help="the least that a user must have")
     parser.add_argument("--candidates", type=int, nargs="+", default=[1, 100, 200, 500, 2000])
+    parser.add_argument(
+        "--compare", type=int, nargs="+", default=[200], help="the sizes for the other servers too"
+    )
     parser.add_argument("--requests", type=int, default=400, help="for each measurement")
     parser.add_argument("--connections", type=int, default=16)
     parser.add_argument("--set", action="append", default=[], metavar="KEY.PATH=VALUE")
     options = parser.parse_args()
+    options.candidates = sorted({*options.candidates, *options.compare})
     with tempfile.TemporaryDirectory() as folder:
         simulation = prepare(Path(folder), options.impressions, options.users, options.set)
-        stretches = 1 + 2 * len(options.candidates)
-        visits = last_day(simulation, options.history)[: stretches * options.requests]
+        visits = last_day(simulation, options.history, needed := sum(lengths(options)))
+        if len(visits) < needed:
+            parser.error(f"the last day has {len(visits)} requests, and {needed} are needed")
         catalog = (
             pl.read_parquet(Path(folder, "items.parquet"))["item_id"].unique().sort().to_list()
         )
         users = len({request["user"] for request, _ in visits})
-        print(f"{len(visits) // stretches} requests a measurement, from {users} users.\n")
+        print(f"{needed:,} requests from {users} users.\n")
         rate = f"Requests/s, {options.connections} connections"
         print(f"| Server | Candidates | p50 ms | p99 ms | {rate} | Cache hits |\n{'|---' * 6}|")
         servers = {
