@@ -95,7 +95,7 @@ def flops_per_candidate(model: Model, samples: Samples) -> float:
     """The floating-point operations in the matrix products that score `samples`, per candidate.
 
     Work on the user's side is shared out among the candidates, and padding counts. The model must
-    be on the CPU, because the counter cannot see into a Triton kernel.
+    be on the CPU and in fp32: the counter cannot see into a Triton kernel, and undoes autocast.
     """
     # The counter fails on a layer that is given a trainable parameter as its input.
     model.architecture.requires_grad_(False)

@@ -53,6 +53,8 @@ def run_on_ray(
     # A block costs Ray some milliseconds, so very many tasks share blocks.
     count = min(len(tasks), 16 * max(int(ray.cluster_resources().get("CPU", 1)), 1))
     blocks = ray.data.range(len(tasks), override_num_blocks=count)
+    # Ray's wrapper would lose the cause, such as a full disk, on its way to the driver.
+    blocks.context.raise_original_map_exception = True
     results: dict[int, Result] = {}
     outcomes = blocks.map_batches(run, batch_size=None, num_gpus=gpus or None)
     for block in outcomes.iter_batches(batch_size=None):

@@ -65,8 +65,12 @@ class Arena:
             for fit, result in zip(group, results, strict=True):
                 if isinstance(result, RanklineError):
                     failures[fit.folder] = result
-                else:
+                    continue
+                try:
                     self._finish(fit, result, split.holdout, with_costs)
+                except (RanklineError, RuntimeError) as error:  # PyTorch raises the second.
+                    cause = getattr(error, "cause", error)
+                    failures[fit.folder] = RanklineError(f"Scoring failed: {cause}")
         outcomes: list[tuple[Scored, Finished] | RanklineError] = []
         for name, recipe in zip(names, recipes, strict=True):
             folder = self.folder / name

@@ -34,10 +34,11 @@ def measure_costs(scorer: Scorer, rows: Rows) -> Costs:
         started = time.perf_counter()
         model.score_request(request)
         timings.append(1000 * (time.perf_counter() - started))
+    exact = replace(scorer, device="cpu", precision="fp32").model()
     return Costs(
         dense_parameters=sum(each.numel() for each in model.architecture.parameters()),
         embedding_parameters=model.tables.parameters,
-        flops_per_candidate=flops_per_candidate(model, samples),
+        flops_per_candidate=flops_per_candidate(exact, samples),
         latency_ms=statistics.median(timings),
     )
 
