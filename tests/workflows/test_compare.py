@@ -53,7 +53,7 @@ def test_models_share_one_worker_group_and_are_ranked_beside_the_baseline(shop, 
 
 @pytest.mark.slow
 def test_every_architecture_gets_a_full_line(shop, groups, capsys):
-    compare(["all"], as_json=True, file=shop.file)
+    compare(["all"], as_json=True, file=shop.file, overrides=["precision=auto"])
     lines = json.loads(capsys.readouterr().out)["standings"]
     assert [len(fits) for fits in groups] == [18]
     assert sum(bool(line["costs"] and line["costs"]["flops_per_candidate"]) for line in lines) == 18
