@@ -219,6 +219,10 @@ class MTGR(Architecture):
         tokens = len(inputs.history_visible) + (context.tokens if context else 0)
         return self._logits(x_ND[first : first + count]), Context(tokens, tuple(attend.layers))
 
+    def compilable(self) -> list[nn.Module]:
+        """Not the group norms, which would be compiled again for each mix of empty groups."""
+        return [*self.history, self.candidate, self.heads]
+
     def freeze(self, dtype: torch.dtype) -> None:
         for part in (self.history, self.candidate):
             part.to(dtype)

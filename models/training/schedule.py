@@ -59,6 +59,9 @@ def compile_parts(architecture: Architecture) -> None:
 
 def repays_compiling(report: Report, device: torch.device) -> bool:
     """Whether a compiler exists, and the rest of the run is long enough at its present speed."""
+    # A few steps may hold no candidates, which says nothing of the speed.
+    if not report.candidates_per_second:
+        return False
     rows_left = report.candidates / report.step * (report.steps - report.step)
     if rows_left <= _COMPILE_REPAID_SECONDS * report.candidates_per_second:
         return False
