@@ -1,12 +1,11 @@
 """Which device and number format the dense part runs in."""
 
-from typing import Literal, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import torch
 
 from ..features.errors import UsageError
-
-Precision = Literal["auto", "fp32", "bf16"]
+from .config import Precision
 
 
 @runtime_checkable

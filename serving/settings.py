@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from ..features.errors import UsageError
+from ..models.config import Precision
 from ..models.storage import Folder
 from .config import ServeConfig
 from .store.online import OnlineStore
@@ -21,7 +21,7 @@ class Settings:
     config: ServeConfig
     store_folder: Path | None
     """Where the embedded store is; None with Redis."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Precision = "auto"
     timezone: str = "UTC"
     has_users: bool = True
     """Whether impressions name a user. A flat table need not."""
