@@ -37,6 +37,8 @@ class Label(Section):
     """The column of `events` whose sum over the credited events is a numeric label."""
     given: str | None = None
     """Another label that must be 1 for this one to be."""
+    product: bool = False
+    """Predict it as the given label's probability times a conditional one, so never above it."""
     negatives: Annotated[int, Field(ge=1, le=1000)] | None = None
     """For logs with positives only: how many other items to sample for each row."""
     weight: Annotated[float, Field(ge=0)] = 1.0
@@ -46,6 +48,8 @@ class Label(Section):
     def _has_one_origin(self) -> Self:
         if sum(key is not None for key in (self.column, self.action, self.negatives)) != 1:
             raise ValueError("a label takes exactly one of column, action and negatives")
+        if self.product and (self.given is None or self.numeric):
+            raise ValueError("product is for a 0/1 label with given")
         rules = (self.at_least is not None) + (self.among is not None) + self.numeric
         if rules > 1:
             raise ValueError("a label takes at most one of at_least, in and numeric")

@@ -32,6 +32,8 @@ class Task:
     name: str
     numeric: bool = False
     weight: float = 1.0
+    factor: int | None = None
+    """The position of a task whose probability multiplies this one's."""
 
 
 @dataclass(frozen=True)

@@ -135,10 +135,13 @@ class FeatureSpec(Section):
                 tags=listed("tags", "item", "context"),
                 vectors=listed("vectors", "item", "context"),
             ),
-            tasks=tuple(
-                Task(name, label.numeric, label.weight) for name, label in self.labels.items()
-            ),
+            tasks=tuple(map(self._task, self.labels)),
         )
+
+    def _task(self, name: str) -> Task:
+        label = self.labels[name]
+        factor = list(self.labels).index(label.given) if label.product and label.given else None
+        return Task(name, label.numeric, label.weight, factor)
 
     @cached_property
     def catalog(self) -> Group:

@@ -14,6 +14,7 @@ from ..features.arrays import Flags, Floats, Ints, compiled, owners
 from ..features.layout import Layout, Origin, Side
 from ..features.samples import Bags, Fields, Samples
 from .architecture import Field, Inputs, Place, Schema, Values
+from .products import with_products
 
 EDGES = 32
 """The most quantile edges of one numeric feature."""
@@ -135,7 +136,9 @@ class Encoder:
 
     def predictions(self, logits: Floats) -> Floats:
         """Probabilities, or amounts in the label's own unit."""
-        shifted = logits + self.base_logits
+        shifted = with_products(
+            torch.from_numpy(logits + self.base_logits), self.schema.tasks
+        ).numpy()
         amounts = shifted * self.state["label_scale"] + self.state["label_mean"]
         chances = 1 / (1 + np.exp(np.minimum(-shifted, 80)))
         predicted: Floats = np.where(self.numeric_tasks, amounts, chances)
@@ -266,7 +269,8 @@ def _moments(columns: Floats, weight: Floats | None = None) -> tuple[Floats, Flo
 def _fit_labels(layout: Layout, samples: Samples) -> dict[str, NDArray[Any]]:
     mean, scale = _moments(samples.labels, samples.weight)
     floor = 0.5 / (np.isfinite(samples.labels).sum(axis=0) + 1)
-    rate = np.clip(mean, floor, 1 - floor)
+    given = [1 if task.factor is None else mean[task.factor] for task in layout.tasks]
+    rate = np.clip(mean / np.maximum(given, floor), floor, 1 - floor)
     logits = np.where([task.numeric for task in layout.tasks], 0, np.log(rate / (1 - rate)))
     return {
         "label_mean": mean,

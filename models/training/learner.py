@@ -17,6 +17,7 @@ from ..embeddings.sharded import Route, ShardedTables
 from ..embeddings.table import SavedTable
 from ..encoder import Encoder
 from ..precision import autocast
+from ..products import with_products
 from ..storage import Folder
 from ..workers import Workers
 from .config import TrainConfig
@@ -112,16 +113,19 @@ class Learner:
         self._seed_dropout(batch.step)
         with autocast(self.workers.device, self._bf16):
             output = padding.run(self.architecture, replace(batch.inputs, embedded=embedded))
-        logits_CL = output.logits.float() + self._base_L
+        logits_CL = self._final(output.logits)
         losses_CL = self.losses(logits_CL, batch.targets_CL)
         if output.auxiliary_logits is not None:
-            auxiliary_CL = output.auxiliary_logits.float() + self._base_L
+            auxiliary_CL = self._final(output.auxiliary_logits)
             losses_CL = losses_CL + self.losses(auxiliary_CL, batch.targets_CL)
         loss = (losses_CL * (batch.weights_CL * self.task_weights_L)).sum()
         if output.penalty is not None:
             loss = loss + output.penalty * len(logits_CL)
         loss.backward()
         return logits_CL.detach()
+
+    def _final(self, logits_CL: Tensor) -> Tensor:
+        return with_products(logits_CL.float() + self._base_L, self.encoder.schema.tasks)
 
     def losses(self, logits_CL: Tensor, targets_CL: Tensor) -> Tensor:
         """Cross-entropy, or half the squared error of a standardised amount."""
