@@ -15,6 +15,6 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Once, before a large allocation that must fit under a cap."""
+    """Gives back the free pages between live blocks too. It takes milliseconds."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

@@ -3,8 +3,13 @@
 from collections import OrderedDict
 from typing import Generic, Protocol, TypeVar
 
+from ..models.allocator import return_freed_memory
+
 # The key, the dictionary's slot and the tensors' own objects, which `nbytes` leaves out.
 _ENTRY_BYTES = 4096
+# Contexts outlive a request's other tensors and pin the holes that those leave, which glibc then
+# cannot reuse for aligned blocks. Left alone, the holes come to several times the cache's size.
+_TRIM_AFTER_ENTRIES = 250
 
 
 class Sized(Protocol):
@@ -21,6 +26,7 @@ class ContextCache(Generic[Context]):
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
         self.nbytes = 0
+        self._evicted = 0
         self._entries: OrderedDict[tuple[str, int], tuple[Context, int]] = OrderedDict()
 
     def take(self, version: str, user_hash: int) -> Context | None:
@@ -36,3 +42,6 @@ class ContextCache(Generic[Context]):
             self.nbytes += size
         while self.nbytes > self.limit_bytes:
             self.nbytes -= self._entries.popitem(last=False)[1][1]
+            self._evicted += 1
+            if self._evicted % _TRIM_AFTER_ENTRIES == 0:
+                return_freed_memory()
