@@ -51,10 +51,10 @@ class Rehearsal:
         self.days = simulate(self.source, impressions=12_000 * days, days=days).days
         shutil.copytree(self.source, self.live, ignore=shutil.ignore_patterns("20*", "truth"))
         self.port = free_port()
-        self.settings = ["model.size=tiny", f"serve.port={self.port}"]
+        self.settings = ["model.size=tiny", "train.cpus_per_worker=1", f"serve.port={self.port}"]
         self.project = load_project(self.live / "rankline.yaml", self.settings)
         self.registry, self.runs = Registry(self.project.folder), Runs(self.project.folder)
-        self.answers, self.failures = Counter(), []
+        self.answers, self.failures, self.records = Counter(), [], {}
         self.held_back, self.shuffled, self.rows = None, None, 0
 
     def log(self, root, table, day):
@@ -126,10 +126,11 @@ class Rehearsal:
             self.break_file(day)
         if "killed" in troubles:
             self.kill_driver(day)
-        versions = len(self.registry.versions())
         statuses = self.finish(*(self.start(day) for _ in range(1 + ("overlap" in troubles))))
         require(set(statuses) <= {0, 3}, f"the runs of {day} end in an answer, not {statuses}")
-        require(len(self.registry.versions()) <= versions + 1, "a day trains at most one version")
+        made = {each.version for each in self.registry.versions()} - self.records.keys()
+        require(len(made) <= 1, "a day trains at most one version")
+        self.records |= {each.version: each for each in self.registry.versions()}  # Before pruning.
         if "shuffled" in troubles:
             require(statuses == [3], "a day of shuffled labels is refused")
             require(day in self.registry.quarantine().days, "that day is quarantined")
@@ -165,7 +166,7 @@ class Rehearsal:
         champion = self.registry.champion()
         require(not self.failures, f"no request fails: {Counter(self.failures)}")
         require(champion.version in self.answers, "the endpoint follows the champion")
-        for record in map(self.registry.get, self.answers):
+        for record in (self.records[version] for version in self.answers):
             seen = {*record.data.training.days, *record.data.holdout.days}
             require(record.verdict.passed, f"version {record.version} passed the gate")
             require(self.shuffled not in seen, f"version {record.version} saw no shuffled label")
