@@ -16,7 +16,7 @@ test: install-dev
 	$(WRAP) $(BIN)/pytest -q -m "not slow" --durations=15
 
 test-all: install-dev
-	infra/install-test-servers redis s3
+	infra/install-test-programs redis s3
 	$(WRAP) $(BIN)/pytest -q --durations=15
 
 # mypy cannot see through the packages' install names, so it runs beside a link named rankline.
@@ -31,7 +31,7 @@ lint: install-dev
 install: $(VENV)/installed
 
 install-dev: $(VENV)/installed-dev
-	infra/install-test-servers redis
+	infra/install-test-programs redis
 
 $(VENV)/installed: pyproject.toml infra/constraints.txt
 	$(PYTHON) -m venv $(VENV)
