@@ -14,6 +14,7 @@ from rankline.pipeline.tables import CleanTables
 from rankline.workflows import api
 
 from .programs import edit, rankline, status
+from .test_clusters import ranks
 from .test_manual import ROOT, blocks, commands
 
 STEPS = [
@@ -117,8 +118,43 @@ def test_the_manuals_commands_and_code_run_on_the_demo(demo, tmp_path, monkeypat
     output = ""
     for page in ("features", "operations", "project-file"):
         for line in commands(ROOT / f"docs/{page}.md"):
-            output += rankline(*shlex.split(line.partition(" > ")[0], comments=True)[1:])
+            output += follow(line)
     assert "oncall Version 1 serves 2025-03-07" in output
     names = {}
     exec(blocks(project_file, "python")[0], names)
     assert len(names["rows"]) == len(names["scores"]) >= len(names["probabilities"]) > 0
+
+
+def follow(line):
+    arguments = shlex.split(line.partition(" > ")[0], comments=True)[1:]
+    if arguments[0] == "release":  # The demo has no bad day; `test_gate` releases one.
+        return rankline(*arguments, expect=2)
+    if arguments[0] != "serve":
+        return rankline(*arguments)
+    try:  # On the tests' cluster, the endpoint is detached.
+        return rankline(*arguments) + ranks(8000)["version"]
+    finally:
+        rankline("serve", "--stop")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["README.md", "docs/logs.md"])
+def test_a_new_users_first_commands_run(demo, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("data", "path/to/logs"):
+        shutil.copytree(demo[0] / "logs", folder)
+    try:
+        assert all(map(follow, commands(ROOT / page)))
+    finally:
+        rankline("serve", "--stop")
+    assert status(tmp_path)["champion"] == "1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["evaluation", "report", "serving"])
+def test_the_manuals_longer_commands_run_on_the_demo(demo, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "shop"))
+    edit(Path("rankline.yaml"), model={"size": "tiny"})
+    Path("pairs.csv").write_text("user,item\nu1,s1\nu1,s2\n")
+    outputs = list(map(follow, commands(ROOT / f"docs/{page}.md")))
+    assert outputs and all(outputs)

@@ -1,4 +1,4 @@
-"""The manual's YAML is loaded and its commands are parsed; `test_daily` runs those that it can."""
+"""The manual's YAML is loaded and its commands are parsed; `test_daily` runs them."""
 
 import re
 import shlex
