@@ -16,23 +16,14 @@ from .architectures.embedder import FIRST_ORDER_TABLE, Embedder
 from .architectures.flat import Flat
 from .collapse import abundance, diversity, gram, spectrum
 from .model import Model
-from .records import Record
+from .records import FieldSpectrum, Record
 
 _RANDOM_ROWS = 100_000
 
 
-class FieldCollapse(Record):
-    """One field's table, or its tables side by side. Only rows that training moved count."""
+class FieldCollapse(FieldSpectrum):
+    """A field's spectrum, and how far its tables differ from each other."""
 
-    field: str
-    rows: int
-    width: int
-    spectrum: tuple[float, ...]
-    """The singular values, largest first."""
-    abundance: float
-    """From 1, where all rows lie on one line, up to the lesser of `rows` and `width`."""
-    random_abundance: float
-    """What a random table of the same shape gets, as a yardstick."""
     diversity: float | None
     """From 0 to 1, between the field's table sets, or else between the halves of its one table.
     None if there are too few rows for it to mean anything."""

@@ -203,6 +203,20 @@ class Evaluation(Record):
     importance_rows: int = 0
 
 
+class FieldSpectrum(Record):
+    """One field's table, or its tables side by side. Only rows that training moved count."""
+
+    field: str
+    rows: int
+    width: int
+    spectrum: tuple[float, ...]
+    """The singular values, largest first."""
+    abundance: float
+    """From 1, where all rows lie on one line, up to the lesser of `rows` and `width`."""
+    random_abundance: float
+    """What a random table of the same shape gets, as a yardstick."""
+
+
 class QuarantinedDay(Record):
     reason: str
     digest: str

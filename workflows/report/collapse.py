@@ -1,23 +1,12 @@
 """The embedding spectra of a version, worked out once and then kept beside its bundle."""
 
 from ...features.errors import RanklineError
-from ...models.records import Record
+from ...models.records import FieldSpectrum, Record
 from ...models.registry import Registry
 from ...models.storage import Folder
 
 _NAME = "collapse.json"
 _MOST_BYTES = 2**30
-
-
-class FieldSpectrum(Record):
-    """The part of `diagnostics.FieldCollapse` that the page shows, readable without torch."""
-
-    field: str
-    rows: int
-    width: int
-    spectrum: tuple[float, ...]
-    abundance: float
-    random_abundance: float
 
 
 class Collapse(Record):
