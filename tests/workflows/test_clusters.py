@@ -4,10 +4,8 @@ import os
 import secrets
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
-import httpx
 import psutil
 import pytest
 
@@ -18,7 +16,7 @@ from rankline.workflows.project import load_project
 from rankline.workflows.runs import Runs
 
 from ..serving.redis_server import redis_url  # noqa: F401
-from .programs import BIN, call, edit, status
+from .programs import BIN, answers, call, edit, ranks, status, wait_until
 
 
 @contextmanager
@@ -40,26 +38,6 @@ def own_cluster(command, **options):
                 if member.is_running():
                     member.kill()
             process.wait()
-
-
-def wait_until(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def answers(url):
-    try:
-        return httpx.get(url).status_code
-    except httpx.TransportError:
-        return None
-
-
-def ranks(port):
-    body = {"user": "u1", "items": ["a", "b"]}
-    answer = httpx.post(f"http://127.0.0.1:{port}/v1/rank", json=body, timeout=60)
-    return answer.raise_for_status().json()
 
 
 def test_a_submitted_job_leaves_an_endpoint_behind(tmp_path):

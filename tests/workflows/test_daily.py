@@ -13,8 +13,7 @@ from rankline.pipeline.samples.evidence import actions_behind, find_impression
 from rankline.pipeline.tables import CleanTables
 from rankline.workflows import api
 
-from .programs import edit, rankline, status
-from .test_clusters import ranks
+from .programs import edit, rankline, ranks, status
 from .test_manual import ROOT, blocks, commands
 
 STEPS = [

@@ -6,8 +6,7 @@ from rankline.features.simulator import simulate
 from rankline.pipeline.tables import CleanTables
 from rankline.workflows import api
 
-from .programs import BIN
-from .test_clusters import wait_until
+from .programs import BIN, wait_until
 
 
 @pytest.mark.slow

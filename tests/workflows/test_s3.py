@@ -12,8 +12,7 @@ from rankline.models.storage import Folder
 from rankline.serving.environment import free_port
 from rankline.workflows.lock import exclusive
 
-from .programs import BIN, edit, rankline, status
-from .test_clusters import answers, ranks, wait_until
+from .programs import BIN, answers, edit, rankline, ranks, status, wait_until
 
 pytestmark = pytest.mark.slow
 
